@@ -1,0 +1,144 @@
+//! The command line: arguments in, an exit code out. Each command has a file.
+
+mod attach;
+mod dashboard;
+mod diagnose;
+mod export;
+mod manual;
+mod print;
+mod probe;
+mod record;
+mod report;
+mod run;
+mod runs;
+mod status;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Arg, ArgAction, ArgMatches};
+
+use crate::config::{self, ConfigError, Group, KEYS, Key, LEVEL_KEYS, Settings};
+
+const COMMANDS: &[Command] = &[
+    run::COMMAND,
+    runs::COMMAND,
+    attach::COMMAND,
+    status::COMMAND,
+    record::COMMAND,
+    report::COMMAND,
+    export::COMMAND,
+    diagnose::COMMAND,
+    probe::COMMAND,
+    manual::COMPLETIONS,
+    manual::MAN,
+];
+
+/// One command of the program.
+struct Command {
+    name: &'static str,
+    about: &'static str,
+    /// The shared flags that it takes. With none, it reads no config file either.
+    groups: &'static [Group],
+    /// Adds its own arguments.
+    arguments: fn(clap::Command) -> clap::Command,
+    run: fn(&ArgMatches, Settings) -> anyhow::Result<Exit>,
+}
+
+/// How a command that did not fail has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Exit {
+    Done,
+    /// A memory risk was found.
+    Risk,
+    /// A job's own status, passed on.
+    Status(u8),
+}
+
+/// An error in how the program was called, rather than in what it met.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
+
+/// Not clap's 2, which here means a risk.
+const WRONG_USAGE: u8 = 64;
+
+/// Runs the program with this process's arguments.
+#[must_use]
+pub fn main() -> ExitCode {
+    let matches = match definition().try_get_matches() {
+        Ok(matches) => matches,
+        Err(error) => {
+            error.print().ok();
+            return ExitCode::from(if error.use_stderr() { WRONG_USAGE } else { 0 });
+        }
+    };
+    let chosen =
+        COMMANDS.iter().find_map(|command| Some((command, matches.subcommand_matches(command.name)?)));
+    let (command, matches) = chosen.unwrap_or((&dashboard::COMMAND, &matches));
+    ExitCode::from(match command.settings(matches).and_then(|settings| (command.run)(matches, settings)) {
+        Ok(Exit::Done) => 0,
+        Ok(Exit::Risk) => 2,
+        Ok(Exit::Status(status)) => status,
+        Err(error) => {
+            print::note(&format!("{error:#}"));
+            if error.is::<Usage>() || matches!(error.downcast_ref(), Some(ConfigError::Flag { .. })) {
+                WRONG_USAGE
+            } else {
+                1
+            }
+        }
+    })
+}
+
+fn definition() -> clap::Command {
+    dashboard::COMMAND
+        .definition()
+        .version(env!("CARGO_PKG_VERSION"))
+        .max_term_width(110)
+        .args_conflicts_with_subcommands(true)
+        .subcommands(COMMANDS.iter().map(Command::definition))
+}
+
+impl Command {
+    fn definition(&self) -> clap::Command {
+        let command =
+            (self.arguments)(clap::Command::new(self.name).args_override_self(true)).about(self.about);
+        if self.groups.is_empty() {
+            return command;
+        }
+        let config =
+            Arg::new("config").long("config").value_name("FILE").value_parser(clap::value_parser!(PathBuf));
+        command.arg(config.help("Read this config file in place of the user's own")).args(self.flags())
+    }
+
+    fn flags(&self) -> impl Iterator<Item = Arg> {
+        fn of_group<T>(keys: &[Key<T>], group: Group) -> impl Iterator<Item = Arg> {
+            keys.iter().filter(move |key| key.group == group).map(|key| {
+                let flag = Arg::new(key.name).long(key.name).help(key.help).help_heading(key.group.heading());
+                match key.value {
+                    "" => flag.action(ArgAction::SetTrue),
+                    value => flag.value_name(value).allow_negative_numbers(true),
+                }
+            })
+        }
+        self.groups.iter().flat_map(|&group| of_group(LEVEL_KEYS, group).chain(of_group(KEYS, group)))
+    }
+
+    fn settings(&self, matches: &ArgMatches) -> anyhow::Result<Settings> {
+        if self.groups.is_empty() {
+            return Ok(Settings::default());
+        }
+        let flags: Vec<_> = self.flags().collect();
+        let given = flags.iter().map(|flag| flag.get_id().as_str()).filter_map(|name| {
+            let typed = matches.value_source(name) == Some(clap::parser::ValueSource::CommandLine);
+            Some((name, matches.get_raw(name).filter(|_| typed)?.next_back()?.to_string_lossy().into_owned()))
+        });
+        let mut settings = config::load(
+            matches.get_one::<PathBuf>("config").map(PathBuf::as_path),
+            &given.collect::<Vec<_>>(),
+        )?;
+        settings.ascii |= !print::locale_is_utf8();
+        Ok(settings)
+    }
+}

@@ -1,0 +1,18 @@
+//! `attach`.
+
+use clap::ArgMatches;
+
+use super::{Command, Exit};
+use crate::config::Settings;
+
+pub(super) const COMMAND: Command = Command {
+    name: "attach",
+    about: "Reopen a run, live or ended",
+    groups: &[],
+    arguments: |command| command,
+    run,
+};
+
+fn run(_: &ArgMatches, _: Settings) -> anyhow::Result<Exit> {
+    anyhow::bail!("not built yet")
+}

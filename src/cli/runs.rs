@@ -1,0 +1,13 @@
+//! `runs`.
+
+use clap::ArgMatches;
+
+use super::{Command, Exit};
+use crate::config::Settings;
+
+pub(super) const COMMAND: Command =
+    Command { name: "runs", about: "List your runs", groups: &[], arguments: |command| command, run };
+
+fn run(_: &ArgMatches, _: Settings) -> anyhow::Result<Exit> {
+    anyhow::bail!("not built yet")
+}

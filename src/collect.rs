@@ -1,0 +1,3 @@
+//! Reads memory figures from drivers and the operating system.
+
+pub mod signal;

@@ -1,0 +1,5 @@
+//! Bytes to nouns and back.
+
+pub mod encode;
+pub mod pprof;
+pub mod probe;

@@ -1,0 +1,44 @@
+//! What a source says about itself.
+
+/// How a source is doing.
+#[derive(Clone, Debug, PartialEq)]
+pub enum SourceState {
+    Connecting,
+    /// There is nothing to read yet; the text says what is awaited.
+    Waiting(String),
+    /// Reading what was already there. Both figures are bytes.
+    Loading {
+        done: u64,
+        total: Option<u64>,
+    },
+    Live,
+    /// Nothing more will come.
+    Ended,
+    /// The text names the cause and the way out. The source may still recover.
+    Failed(String),
+}
+
+/// The state of one source, or of one host of a remote source.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SourceStatus {
+    /// A later status with the same name replaces this one: a path, a host, a back end.
+    pub name: String,
+    /// For a source that is one remote machine: the `host` of its records, else its name.
+    pub host: Option<String>,
+    pub state: SourceState,
+}
+
+/// A line that could not be read.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SkippedLine {
+    pub path: String,
+    /// Counted from 1.
+    pub line: u64,
+    pub reason: String,
+}
+
+impl std::fmt::Display for SkippedLine {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{}:{}: {}", self.path, self.line, self.reason)
+    }
+}

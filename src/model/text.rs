@@ -1,0 +1,146 @@
+//! Text for people: cleaning what comes from outside, and the wording of figures.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use super::Bytes;
+
+/// What stands for a value that is not known.
+pub const UNKNOWN: &str = "n/a";
+
+/// Makes outside text safe for one line of a terminal. Everything shown or printed passes here.
+pub fn clean(text: &str) -> Cow<'_, str> {
+    if !text.chars().any(moves_the_cursor) {
+        return Cow::Borrowed(text);
+    }
+    let replace = |character: char| match character {
+        '\t' | '\n' | '\r' | '\u{2028}' | '\u{2029}' => ' ',
+        _ if moves_the_cursor(character) => '?',
+        _ => character,
+    };
+    Cow::Owned(text.chars().map(replace).collect())
+}
+
+/// Control characters, line separators and the marks that reverse the direction of writing.
+fn moves_the_cursor(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// A size, or `n/a`.
+pub fn size(bytes: Option<Bytes>) -> String {
+    bytes.map_or_else(|| UNKNOWN.to_owned(), |bytes| bytes.to_string())
+}
+
+/// A share (1 is all) as `88 %`, or `n/a`.
+pub fn percent(share: Option<f64>) -> String {
+    share.map_or_else(|| UNKNOWN.to_owned(), |share| format!("{:.0} %", share * 100.0))
+}
+
+/// Growth as `41.0 MiB/s`, in a longer unit of time where it is slow. The sign is left out.
+pub fn rate(bytes_per_s: f64) -> String {
+    let speed = bytes_per_s.abs();
+    let (seconds, unit) = [(1.0, "s"), (60.0, "min")]
+        .into_iter()
+        .find(|(seconds, _)| speed * seconds >= Bytes::mib(1).as_f64())
+        .unwrap_or((3600.0, "h"));
+    format!("{}/{unit}", Bytes((speed * seconds) as u64))
+}
+
+/// A length of time to about two figures: `0.4 s`, `35 s`, `4 min`, `2 h 10 min`, `3 d 4 h`.
+pub fn span(duration: Duration) -> String {
+    let seconds = duration.as_secs_f64();
+    let minutes = (seconds / 60.0).round() as u64;
+    let pair = |large: u64, large_unit: &str, small: u64, small_unit: &str| match small {
+        0 => format!("{large} {large_unit}"),
+        _ => format!("{large} {large_unit} {small} {small_unit}"),
+    };
+    match seconds {
+        _ if duration.is_zero() => "0 s".to_owned(),
+        ..0.095 => format!("{:.0} ms", (seconds * 1000.0).max(1.0)),
+        ..9.95 => format!("{} s", (seconds * 10.0).round() / 10.0),
+        ..99.5 => format!("{seconds:.0} s"),
+        _ if minutes < 60 => format!("{minutes} min"),
+        _ if minutes < 48 * 60 => pair(minutes / 60, "h", minutes % 60, "min"),
+        _ => pair(minutes / 1440, "d", minutes % 1440 / 60, "h"),
+    }
+}
+
+/// `1 rank`, `1,024 ranks`, `2 processes`.
+pub fn count(number: u64, noun: &str) -> String {
+    let ending = match number {
+        1 => "",
+        _ if noun.ends_with('s') => "es",
+        _ => "s",
+    };
+    format!("{} {noun}{ending}", grouped(number))
+}
+
+/// `1,234,567`.
+pub fn grouped(number: u64) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
+    }
+}
+
+/// The candidate nearest to a mistyped word, if any is near.
+pub fn did_you_mean<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    candidates
+        .into_iter()
+        .map(|candidate| (strsim::jaro_winkler(word, candidate), candidate))
+        .filter(|(likeness, _)| *likeness > 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, candidate)| candidate)
+}
+
+/// Splits a typed quantity such as `85,5 %` into its number and its unit.
+pub(super) fn split_number(text: &str) -> Result<(f64, &str), String> {
+    let text = text.trim();
+    let end = text.find(|c: char| !c.is_ascii_digit() && c != '.' && c != ',').unwrap_or(text.len());
+    let (digits, unit) = text.split_at(end);
+    if text.is_empty() {
+        return Err("the value is empty".to_owned());
+    }
+    if text.starts_with('-') {
+        return Err(format!("`{text}` is below zero"));
+    }
+    if digits.split_once(',').is_some_and(|(whole, rest)| whole != "0" && rest.len() == 3) {
+        return Err(format!("the comma in `{text}` could mark thousands or decimals"));
+    }
+    let number = digits.replace(',', ".").parse::<f64>().ok().filter(|number| number.is_finite());
+    Ok((number.ok_or_else(|| format!("`{text}` is not a number"))?, unit.trim()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cleaning_leaves_nothing_that_moves_the_cursor() {
+        assert_eq!(clean("a\x1b[2Jb\r\n\tc\u{9b}\u{202e}é"), "a?[2Jb   c??é");
+    }
+
+    #[test]
+    fn spans_keep_about_two_figures() {
+        for (seconds, text) in [
+            (0.02, "20 ms"),
+            (0.4, "0.4 s"),
+            (2.0, "2 s"),
+            (35.2, "35 s"),
+            (240.0, "4 min"),
+            (3599.0, "1 h"),
+            (7800.0, "2 h 10 min"),
+            (273_600.0, "3 d 4 h"),
+        ] {
+            assert_eq!(span(Duration::from_secs_f64(seconds)), text);
+        }
+    }
+
+    #[test]
+    fn slow_growth_takes_a_longer_unit() {
+        assert_eq!(rate(43_000_000.0), "41.0 MiB/s");
+        assert_eq!(rate(100_000.0), "5.7 MiB/min");
+        assert_eq!(rate(1000.0), "3.4 MiB/h");
+    }
+}

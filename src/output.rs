@@ -1,0 +1,42 @@
+//! What leaves the program: sinks, exports, reports, bundles, hooks and metrics.
+
+pub mod atomic;
+pub mod bundle;
+pub mod diagnose;
+pub mod export;
+pub mod hooks;
+pub mod metrics;
+pub mod postmortem;
+pub mod report;
+pub mod sink;
+pub mod status;
+pub mod stream;
+
+use std::io;
+
+use crate::model::{Event, SessionSummary};
+
+/// Where a session's events are written as they come. It is called on a thread of its own, so it
+/// may block. After an error it is only closed.
+pub trait Recording: Send {
+    /// What warnings call it.
+    fn name(&self) -> String;
+
+    /// Writes the events through to the operating system.
+    fn append(&mut self, events: &[Event]) -> io::Result<()>;
+
+    /// Notes a session's start, or its new status.
+    fn note_session(&mut self, _summary: &SessionSummary) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// How many times it has rolled over to a new segment, and how many segments it has deleted.
+    fn turnover(&self) -> (u64, u64) {
+        (0, 0)
+    }
+
+    /// Finishes. With `complete` false, its open sessions are marked incomplete if that can be done.
+    fn close(&mut self, _complete: bool) -> io::Result<()> {
+        Ok(())
+    }
+}

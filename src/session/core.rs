@@ -1,0 +1,148 @@
+//! The state that a session's threads share, and the one way in which it changes.
+
+use std::sync::{Arc, Weak, mpsc};
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex, RwLock};
+
+use super::Tracked;
+use super::callbacks::Callbacks;
+use super::ingest::Outbox;
+use super::lifecycle::Lifecycle;
+use super::recorder::Recorder;
+use crate::config::Settings;
+use crate::model::{Alert, Now};
+use crate::output::hooks::Hooks;
+use crate::source::{Control, Source, Update};
+
+/// Alerts that a stuck callback can hold up before more are dropped.
+const CALLBACK_QUEUE: usize = 1024;
+
+pub struct Core {
+    pub settings: Settings,
+    pub tracked: Mutex<Tracked>,
+    /// Taken before `tracked`.
+    pub lifecycle: Mutex<Lifecycle>,
+    /// Taken after `tracked`, so that events are recorded in the order in which they were logged.
+    pub recorders: Mutex<Vec<Recorder>>,
+    pub controls: Vec<Arc<dyn Control>>,
+    pub callbacks: Callbacks,
+    pub hooks: Hooks,
+    pub wakers: RwLock<Vec<Box<dyn Fn() + Send + Sync>>>,
+    pub this: Weak<Self>,
+    changed: Condvar,
+    callback_queue: Mutex<Option<mpsc::SyncSender<Alert>>>,
+}
+
+impl Core {
+    pub fn new(settings: Settings, sources: Vec<Box<dyn Source>>) -> Arc<Self> {
+        Arc::new_cyclic(|this: &Weak<Self>| {
+            let core = this.clone();
+            let hooks = Hooks::new(&settings, move |hook, failure| {
+                if let Some(core) = core.upgrade() {
+                    core.change(|tracked| tracked.note(hook, failure));
+                }
+            });
+            Self {
+                tracked: Mutex::new(Tracked::new(&settings)),
+                controls: sources.iter().filter_map(|source| source.control()).collect(),
+                lifecycle: Mutex::new(Lifecycle::new(sources)),
+                recorders: Mutex::default(),
+                callbacks: Callbacks::default(),
+                hooks,
+                wakers: RwLock::default(),
+                this: this.clone(),
+                changed: Condvar::new(),
+                callback_queue: Mutex::default(),
+                settings,
+            }
+        })
+    }
+
+    /// Changes the state in a way that logs no event.
+    pub fn change<T>(&self, change: impl FnOnce(&mut Tracked) -> T) -> T {
+        let result = change(&mut self.tracked.lock());
+        self.announce();
+        result
+    }
+
+    /// Changes the state and passes on the events and alerts that follow. `change` says whether
+    /// anyone needs to know.
+    pub fn transact(&self, change: impl FnOnce(&mut Tracked, Now, &mut Outbox) -> bool) {
+        let mut tracked = self.tracked.lock();
+        let mut recorders = self.recorders.lock();
+        let mut outbox = Outbox { recording: !recorders.is_empty(), ..Outbox::default() };
+        let changed = change(&mut tracked, Now::read(), &mut outbox);
+        recorders.retain(|recorder| recorder.queue(&outbox, &mut tracked));
+        drop((recorders, tracked));
+        outbox.alerts.iter().for_each(|alert| self.deliver(alert));
+        if changed {
+            self.announce();
+        }
+    }
+
+    pub fn ingest(&self, updates: Vec<Update>) {
+        // History can be read faster than it is written again, and has no reason to hurry.
+        if updates.iter().any(|update| matches!(update, Update::Events { live: false, .. })) {
+            while self.recorders.lock().iter().any(Recorder::is_busy) {
+                std::thread::sleep(Duration::from_millis(2));
+            }
+        }
+        self.transact(|tracked, now, outbox| {
+            updates.into_iter().for_each(|update| tracked.apply(update, now, outbox));
+            true
+        });
+    }
+
+    pub fn review(&self) {
+        self.transact(|tracked, now, outbox| {
+            tracked.loading().is_none() && tracked.review(now, true, outbox)
+        });
+    }
+
+    pub fn wait_until(&self, patience: Duration, done: impl Fn(&Tracked) -> bool) -> bool {
+        let mut tracked = self.tracked.lock();
+        self.changed.wait_while_for(&mut tracked, |tracked| !done(tracked), patience);
+        done(&tracked)
+    }
+
+    fn announce(&self) {
+        self.changed.notify_all();
+        self.wakers.read().iter().for_each(|wake| wake());
+    }
+
+    fn deliver(&self, alert: &Alert) {
+        self.hooks.deliver(alert);
+        self.controls.iter().for_each(|control| control.alert(alert));
+        if !self.callbacks.has_alert() {
+            return;
+        }
+        let queued = self
+            .callback_queue
+            .lock()
+            .get_or_insert_with(|| self.spawn_callback_thread())
+            .try_send(alert.clone());
+        if queued.is_err() {
+            self.change(|tracked| {
+                tracked.note(
+                    "callback",
+                    Some("an alert callback is stuck, so alerts are passing it by".to_owned()),
+                )
+            });
+        }
+    }
+
+    fn spawn_callback_thread(&self) -> mpsc::SyncSender<Alert> {
+        let (sender, alerts) = mpsc::sync_channel::<Alert>(CALLBACK_QUEUE);
+        let core = self.this.clone();
+        std::thread::spawn(move || {
+            for alert in alerts {
+                let Some(core) = core.upgrade() else { return };
+                if let Some(failure) = core.callbacks.alert(&alert).into_iter().find_map(Result::err) {
+                    core.change(|tracked| tracked.note("callback", Some(failure)));
+                }
+            }
+        });
+        sender
+    }
+}

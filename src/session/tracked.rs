@@ -1,0 +1,148 @@
+//! Everything that a session knows, as commands and the screen read it.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
+
+use super::watchdog::Watchdog;
+use crate::analysis::Analyst;
+use crate::config::Settings;
+use crate::model::text::count;
+use crate::model::{
+    Alert, Event, JobView, Origin, Pool, Process, SeriesId, SessionSummary, SkippedLine, SourceState,
+    SourceStatus, Thresholds, Timestamp,
+};
+use crate::store::{EventLog, MAX_SERIES, Series, Store};
+
+/// How a session's sink is doing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SinkState {
+    pub active: bool,
+    /// A recording of this run has been switched off.
+    pub failed: bool,
+    pub rollovers: u64,
+    pub prunings: u64,
+}
+
+#[derive(Debug)]
+pub struct Tracked {
+    pub running: bool,
+    pub store: Store,
+    pub log: EventLog,
+    pub analyst: Analyst,
+    pub thresholds: Thresholds,
+    pub summary: Option<SessionSummary>,
+    /// By name.
+    pub sources: BTreeMap<String, SourceStatus>,
+    pub processes: Arc<[Process]>,
+    pub skipped_lines: u64,
+    /// The first of them.
+    pub skipped: Vec<SkippedLine>,
+    pub watchdog: Watchdog,
+    pub sink: SinkState,
+    pub job: Option<JobView>,
+    /// The last lines of the job's output.
+    pub output: VecDeque<String>,
+    /// How many alerts were raised, not counting those that cleared.
+    pub alerts_raised: u64,
+    /// The latest changes of alert state that happened while watching, and how many there were.
+    pub live_alerts: VecDeque<Alert>,
+    pub live_alert_count: u64,
+
+    /// By topic.
+    pub(super) notes: BTreeMap<String, String>,
+    /// The origin of this run's own `start`, phases and `stop`, once its first event has come.
+    pub(super) own_origin: Option<Arc<Origin>>,
+    /// Phases that were opened before then.
+    pub(super) early_phases: Vec<Event>,
+    pub(super) phase_sequence: u64,
+    /// When each series last had a warning or critical event.
+    pub(super) last_alerts: HashMap<(SeriesId, crate::model::EventKind), Timestamp>,
+}
+
+impl Tracked {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            running: false,
+            store: Store::new(settings.history),
+            log: EventLog::new(settings.event_capacity),
+            analyst: Analyst::default(),
+            thresholds: settings.thresholds.clone(),
+            summary: None,
+            sources: BTreeMap::new(),
+            processes: Arc::new([]),
+            skipped_lines: 0,
+            skipped: Vec::new(),
+            watchdog: Watchdog::default(),
+            sink: SinkState::default(),
+            job: None,
+            output: VecDeque::new(),
+            alerts_raised: 0,
+            live_alerts: VecDeque::new(),
+            live_alert_count: 0,
+            notes: BTreeMap::new(),
+            own_origin: None,
+            early_phases: Vec::new(),
+            phase_sequence: 0,
+            last_alerts: HashMap::new(),
+        }
+    }
+
+    /// Whether no source is still connecting or loading.
+    pub fn is_settled(&self) -> bool {
+        !self.states().any(|state| matches!(state, SourceState::Connecting | SourceState::Loading { .. }))
+    }
+
+    /// Whether every source has said that nothing more will come.
+    pub fn has_ended(&self) -> bool {
+        !self.sources.is_empty() && self.states().all(|state| *state == SourceState::Ended)
+    }
+
+    /// The bytes read so far and, if known, in all, while any source is loading.
+    pub fn loading(&self) -> Option<(u64, Option<u64>)> {
+        let progress = self.states().filter_map(|state| match state {
+            SourceState::Loading { done, total } => Some((*done, *total)),
+            _ => None,
+        });
+        progress.reduce(|a, b| (a.0 + b.0, a.1.zip(b.1).map(|(a, b)| a + b)))
+    }
+
+    /// What the user should know now, a sentence each. The texts are not cleaned.
+    pub fn warnings(&self) -> Vec<String> {
+        let failed = self.sources.values().filter_map(|source| match &source.state {
+            SourceState::Failed(why) if why.contains(&source.name) => Some(why.clone()),
+            SourceState::Failed(why) => Some(format!("{}: {why}", source.name)),
+            _ => None,
+        });
+        let skipped = self
+            .skipped
+            .first()
+            .map(|first| format!("{} skipped, first {first}", count(self.skipped_lines, "line")));
+        let refused = Some(self.store.refused()).filter(|events| *events > 0).map(|events| {
+            format!(
+                "{} left out: the limit is {MAX_SERIES} series; open fewer ranks or sessions at once",
+                count(events, "event")
+            )
+        });
+        self.notes.values().cloned().chain(failed).chain(skipped).chain(refused).collect()
+    }
+
+    /// The current devices, without the limits watched beside them.
+    pub fn fullest_first(&self) -> Vec<&Series> {
+        let mut devices: Vec<_> =
+            self.store.current().filter(|series| series.origin.device.pool == Pool::Device).collect();
+        let fullness = |series: &Series| series.latest.map(|latest| (latest.share(), latest.pressing()));
+        devices.sort_by(|a, b| fullness(b).partial_cmp(&fullness(a)).unwrap_or(std::cmp::Ordering::Equal));
+        devices
+    }
+
+    pub(super) fn note(&mut self, topic: &str, text: Option<String>) {
+        match text {
+            Some(text) => self.notes.insert(topic.to_owned(), text),
+            None => self.notes.remove(topic),
+        };
+    }
+
+    fn states(&self) -> impl Iterator<Item = &SourceState> {
+        self.sources.values().map(|source| &source.state)
+    }
+}

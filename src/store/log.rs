@@ -1,0 +1,113 @@
+//! The latest events, whole, read by cursor.
+
+use std::collections::VecDeque;
+
+use super::push_bounded;
+use crate::model::{Event, SeriesId};
+
+/// Alerts, OOMs and lifecycle events have a ring of their own, of this size.
+const NOTABLE_EVENTS: usize = 10_000;
+
+/// A reader's place among a session's events. The default is before the first.
+///
+/// It counts events, so equal or backward timestamps lose and repeat nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cursor(pub(crate) u64);
+
+/// The answer to one poll.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct EventBatch {
+    /// The next events, in the order of arrival.
+    pub events: Vec<Event>,
+    /// What to pass to the next poll.
+    pub next: Cursor,
+    /// How many events between the two cursors were evicted or cleared unseen.
+    pub missed: u64,
+}
+
+/// An event with its place in the log and in the store.
+#[derive(Clone, Debug)]
+pub struct Logged {
+    pub sequence: u64,
+    pub series: SeriesId,
+    pub event: Event,
+}
+
+/// Two rings, so that routine events cannot push out those that matter.
+#[derive(Debug)]
+pub struct EventLog {
+    routine: VecDeque<Logged>,
+    notable: VecDeque<Logged>,
+    capacity: usize,
+    next: u64,
+    dropped: u64,
+}
+
+impl EventLog {
+    /// A log that keeps `capacity` routine events.
+    pub fn new(capacity: usize) -> Self {
+        Self { routine: VecDeque::new(), notable: VecDeque::new(), capacity, next: 0, dropped: 0 }
+    }
+
+    pub fn push(&mut self, event: Event, series: SeriesId, notable: bool) {
+        let logged = Logged { sequence: self.next, series, event };
+        self.next += 1;
+        let evicted = if notable {
+            push_bounded(&mut self.notable, logged, NOTABLE_EVENTS)
+        } else {
+            push_bounded(&mut self.routine, logged, self.capacity)
+        };
+        self.dropped += u64::from(evicted);
+    }
+
+    /// The retained events from `cursor` on, in the order of arrival.
+    pub fn since(&self, cursor: Cursor) -> impl Iterator<Item = &Logged> {
+        let [mut routine, mut notable] = [&self.routine, &self.notable]
+            .map(|ring| ring.range(ring.partition_point(|logged| logged.sequence < cursor.0)..).peekable());
+        std::iter::from_fn(move || match (routine.peek(), notable.peek()) {
+            (Some(first), Some(second)) if first.sequence < second.sequence => routine.next(),
+            (_, Some(_)) => notable.next(),
+            (_, None) => routine.next(),
+        })
+    }
+
+    /// Takes at most `limit` events from `cursor` on, and leaves the rest for the next poll.
+    pub fn poll(&self, cursor: Cursor, limit: usize) -> EventBatch {
+        let mut waiting = self.since(cursor);
+        let events: Vec<_> = waiting.by_ref().take(limit).map(|logged| logged.event.clone()).collect();
+        let next = waiting.next().map_or(self.next, |logged| logged.sequence).max(cursor.0);
+        EventBatch { missed: next - cursor.0 - events.len() as u64, events, next: Cursor(next) }
+    }
+
+    /// The event with this sequence number, if it is still retained.
+    pub fn get(&self, sequence: u64) -> Option<&Logged> {
+        self.since(Cursor(sequence)).next().filter(|logged| logged.sequence == sequence)
+    }
+
+    /// The retained alerts, OOMs and lifecycle events, oldest first.
+    pub fn notable(&self) -> &VecDeque<Logged> {
+        &self.notable
+    }
+
+    /// The cursor after the newest event.
+    pub fn end(&self) -> Cursor {
+        Cursor(self.next)
+    }
+
+    pub fn retained(&self) -> usize {
+        self.routine.len() + self.notable.len()
+    }
+
+    /// How many events were evicted to make room.
+    pub fn dropped(&self) -> u64 {
+        self.dropped
+    }
+
+    /// Forgets every event. Cursors stay valid.
+    pub fn clear(&mut self) {
+        self.routine.clear();
+        self.notable.clear();
+        self.dropped = 0;
+    }
+}

@@ -1,0 +1,11 @@
+//! The real binary, on real files, processes and pseudo-terminals. One test program links once.
+
+#![expect(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
+
+mod analysis;
+mod clusters;
+mod devices;
+mod files;
+mod jobs;
+mod recording;
+mod support;
