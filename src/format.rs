@@ -1,5 +1,6 @@
 //! Bytes to nouns and back.
 
 pub mod encode;
+mod ours;
 pub mod pprof;
 pub mod probe;
