@@ -1,0 +1,116 @@
+//! The segment being written, which only ever ends in a whole line.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use rustix::process::{Resource, getrlimit};
+
+use super::manifest::Entry;
+
+/// As often as the package syncs.
+const SYNC_EVERY: Duration = Duration::from_secs(2);
+
+/// The index in a segment's file name.
+pub fn index_of(filename: &str) -> Option<u64> {
+    let digits = filename.strip_prefix("segment-")?.strip_suffix(".jsonl")?;
+    digits.parse().ok().filter(|index| *index < u64::MAX / 2)
+}
+
+pub struct Segment {
+    pub index: u64,
+    pub entry: Entry,
+    path: PathBuf,
+    file: Arc<File>,
+    has_session: bool,
+    /// `ulimit -f`. Writing past it would end the process with SIGXFSZ.
+    size_limit: u64,
+}
+
+impl Segment {
+    /// Always a new file, so that nothing is appended to a line that a killed writer tore.
+    pub fn create(folder: &Path, index: u64) -> io::Result<Self> {
+        let filename = format!("segment-{index:06}.jsonl");
+        let path = folder.join(&filename);
+        let file = Arc::new(File::options().create_new(true).append(true).open(&path)?);
+        let size_limit = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
+        Ok(Self {
+            index,
+            entry: Entry { filename, ..Entry::default() },
+            path,
+            file,
+            has_session: false,
+            size_limit,
+        })
+    }
+
+    /// The manifest names a segment's session only if it has just one.
+    pub fn note_session(&mut self, id: Option<&str>) {
+        if !std::mem::replace(&mut self.has_session, true) {
+            self.entry.session_id = id.map(str::to_owned);
+        } else if self.entry.session_id.as_deref() != id {
+            self.entry.session_id = None;
+        }
+    }
+
+    /// Appends whole lines. If the disk fills midway, those that fitted stay.
+    pub fn append(&mut self, lines: &[u8]) -> io::Result<()> {
+        if matches!(self.path.try_exists(), Ok(false)) {
+            return Err(io::Error::other(format!("{} was deleted or moved", self.entry.filename)));
+        }
+        let room = self.size_limit.saturating_sub(self.entry.size_bytes).min(lines.len() as u64) as usize;
+        let mut result = self.file.write_all(&lines[..room]);
+        if room < lines.len() {
+            result = result.and(Err(rustix::io::Errno::FBIG.into()));
+        }
+        let mut kept = lines;
+        if result.is_err() {
+            let size = self.file.metadata().map_or(0, |metadata| metadata.len());
+            let written = &lines[..room.min(size.saturating_sub(self.entry.size_bytes) as usize)];
+            kept = &lines[..memchr::memrchr(b'\n', written).map_or(0, |newline| newline + 1)];
+            // Readers pass over a torn last line, should even this fail.
+            self.file.set_len(self.entry.size_bytes + kept.len() as u64).ok();
+        }
+        self.entry.size_bytes += kept.len() as u64;
+        self.entry.event_count += memchr::memchr_iter(b'\n', kept).count() as u64;
+        result
+    }
+}
+
+/// Pushes segments to the disk, or to the server of a shared file system, where other hosts would
+/// otherwise see them half a minute late. It has a thread so that records never queue behind it.
+pub struct Syncer {
+    files: mpsc::SyncSender<Arc<File>>,
+    failures: mpsc::Receiver<io::Error>,
+}
+
+impl Syncer {
+    pub fn spawn() -> Self {
+        let ((files, queue), (failed, failures)) = (mpsc::sync_channel::<Arc<File>>(1), mpsc::channel());
+        std::thread::spawn(move || {
+            for file in queue {
+                match file.sync_data() {
+                    Ok(()) => std::thread::sleep(SYNC_EVERY),
+                    Err(error)
+                        if matches!(
+                            error.kind(),
+                            io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported
+                        ) =>
+                    {
+                        return;
+                    }
+                    Err(error) => return drop(failed.send(error)),
+                }
+            }
+        });
+        Self { files, failures }
+    }
+
+    /// Fails if an earlier sync did, which is where NFS reports a full disk.
+    pub fn request(&self, segment: &Segment) -> io::Result<()> {
+        self.files.try_send(Arc::clone(&segment.file)).ok();
+        self.failures.try_recv().map_or(Ok(()), Err)
+    }
+}
