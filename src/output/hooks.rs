@@ -1,25 +1,49 @@
 //! The user's commands and webhook.
 
+mod command;
+pub mod detached;
+pub mod http;
+mod queue;
+mod webhook;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub use command::run_cleanup;
+
+use self::queue::{Queue, Report};
 use crate::config::Settings;
-use crate::model::{Alert, CleanupLevel};
+use crate::model::Alert;
+
+/// However patient the caller, a hook holds up the program's end no longer than this.
+const LONGEST_DRAIN: Duration = Duration::from_secs(2);
 
 /// Delivers alerts to `--on-alert` and `--webhook`, from threads of its own.
-pub struct Hooks;
+pub struct Hooks(Vec<Arc<Queue>>);
 
 impl Hooks {
     /// `report` gets a hook's name with its failure, or with `None` once it works again.
-    pub fn new(_settings: &Settings, _report: impl Fn(&str, Option<String>) + Send + Sync + 'static) -> Self {
-        Self
+    pub fn new(settings: &Settings, report: impl Fn(&str, Option<String>) + Send + Sync + 'static) -> Self {
+        let report: Report = Arc::new(report);
+        let command = settings.on_alert.clone().map(|text| {
+            Queue::new("--on-alert", Arc::clone(&report), move |alert, _| command::run_alert(&text, alert))
+        });
+        let webhook = settings.webhook.clone().map(|url| {
+            Queue::new("--webhook", Arc::clone(&report), move |alert, failed| {
+                webhook::post(&url, alert, failed)
+            })
+        });
+        Self(command.into_iter().chain(webhook).collect())
     }
 
     /// Queues the alert and returns at once.
-    pub fn deliver(&self, _alert: &Alert) {}
+    pub fn deliver(&self, alert: &Alert) {
+        self.0.iter().for_each(|queue| queue.push(alert));
+    }
 
-    /// Waits up to `patience` for what is queued.
-    pub fn drain(&self, _patience: std::time::Duration) {}
-}
-
-/// Runs `--on-cleanup`, waiting a bounded time for it. `pid` is the watched process, if any.
-pub fn run_cleanup(_command: &str, _level: CleanupLevel, _pid: Option<u32>) -> Result<(), String> {
-    Err("not built yet".into())
+    /// Waits up to `patience` for what is queued. A command that has started is left to finish.
+    pub fn drain(&self, patience: Duration) {
+        let deadline = Instant::now() + patience.min(LONGEST_DRAIN);
+        self.0.iter().for_each(|queue| queue.drain(deadline));
+    }
 }
