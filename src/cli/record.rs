@@ -1,18 +1,101 @@
-//! `record`.
+//! `record`: the tracker session with no screen.
 
-use clap::ArgMatches;
+mod ending;
+mod teller;
 
-use super::{Command, Exit};
-use crate::config::Settings;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::{Arg, ArgAction, ArgMatches};
+
+use self::ending::{Ending, Watch};
+use self::teller::Teller;
+use super::{Command, Exit, dashboard, print};
+use crate::config::{Group, Settings};
+use crate::model::{SourceState, parse_duration};
+use crate::output::metrics::{self, Figures};
+use crate::output::stream::Stream;
+use crate::session::{Tracked, TrackerSession};
+
+/// How long a signal waits for a slow disk or reader.
+const HURRIED: Duration = Duration::from_secs(3);
+/// How long any other ending does, unless a signal cuts it short.
+const UNHURRIED: Duration = Duration::from_hours(24);
 
 pub(super) const COMMAND: Command = Command {
     name: "record",
-    about: "Track without a screen",
-    groups: &[],
-    arguments: |command| command,
+    about: "Track without a screen: to a sink, standard output, Prometheus or hooks",
+    groups: &[
+        Group::Devices,
+        Group::Ssh,
+        Group::Prometheus,
+        Group::Levels,
+        Group::Actions,
+        Group::Recording,
+        Group::Serving,
+        Group::Identity,
+    ],
+    arguments: |command| {
+        let switch = |name| Arg::new(name).long(name).action(ArgAction::SetTrue);
+        let duration = Arg::new("duration").long("duration").value_name("T").value_parser(parse_duration);
+        dashboard::source_arguments(command)
+            .arg(switch("stdout").help("Write each record to standard output, as a line of JSON"))
+            .arg(
+                duration
+                    .allow_negative_numbers(true)
+                    .help("Stop after this long [default: when interrupted]"),
+            )
+    },
     run,
 };
 
-fn run(_: &ArgMatches, _: Settings) -> anyhow::Result<Exit> {
-    anyhow::bail!("not built yet")
+fn run(matches: &ArgMatches, mut settings: Settings) -> anyhow::Result<Exit> {
+    dashboard::choose_source(matches, &mut settings)?;
+    let source = crate::source::choose(&settings).map_err(anyhow::Error::msg)?;
+    let session = Arc::new(TrackerSession::new(&settings, vec![source]));
+    let mut watch = Watch::new(&session)?;
+    let _server = serve_metrics(&session, &settings)?;
+    if matches.get_flag("stdout") {
+        session.record_to(Box::new(Stream::new(watch.on_closed_pipe())));
+    } else if settings.sink.is_none() && settings.metrics.is_none() {
+        print::note(
+            "only watching for alerts; to keep the samples, add --sink DIR, --stdout or --metrics PORT",
+        );
+    }
+    super::run::guard_pid(&session, &settings);
+    session.begin()?;
+
+    let mut teller = Teller::new(&settings);
+    let ending = watch.until(matches.get_one("duration").copied(), || {
+        teller.tell(&session);
+        session.read(Tracked::has_ended)
+    });
+    if ending == Ending::TimeUp {
+        // However short the time, a recording holds its first figures.
+        session.wait_until(HURRIED, |tracked| tracked.is_settled() || tracked.store.events() > 0);
+    }
+    session.review();
+    let closing = Arc::clone(&session);
+    watch.finish(move || closing.close(if ending == Ending::Signal { HURRIED } else { UNHURRIED }));
+    teller.tell(&session);
+    session.read(verdict)
+}
+
+fn serve_metrics(session: &Arc<TrackerSession>, settings: &Settings) -> anyhow::Result<Option<impl Sized>> {
+    let Some(address) = settings.metrics else { return Ok(None) };
+    let session = Arc::clone(session);
+    let figures = |tracked: &Tracked| {
+        Figures::of(&tracked.store, |id| (tracked.analyst.outlook(id), tracked.analyst.alert_state(id)))
+    };
+    let server = metrics::serve(address, move || session.read(figures)).map_err(anyhow::Error::msg)?;
+    print::note(&format!("serving http://{}/metrics", server.address));
+    Ok(Some(server))
+}
+
+/// The causes have been told by now, as warnings.
+fn verdict(tracked: &Tracked) -> anyhow::Result<Exit> {
+    let failed = tracked.sources.values().any(|source| matches!(source.state, SourceState::Failed(_)));
+    anyhow::ensure!(!tracked.sink.failed, "the recording is incomplete");
+    anyhow::ensure!(!failed || tracked.store.events() > 0, "nothing was recorded");
+    Ok(Exit::Done)
 }
