@@ -1,5 +1,8 @@
 //! A job under `run`, as the dashboard shows it.
 
+use std::fmt;
+
+use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
 use super::Bytes;
@@ -14,6 +17,48 @@ pub enum JobState {
     Lost,
 }
 
+impl JobState {
+    /// The status that a shell would report: 128 + N after signal N.
+    pub fn exit_code(&self) -> Option<u8> {
+        match self {
+            Self::Exited(status) => Some(*status as u8),
+            Self::Signalled(signal) => Some((128 + signal) as u8),
+            Self::Running | Self::Lost => None,
+        }
+    }
+}
+
+impl fmt::Display for JobState {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const NAMES: [(Signal, &str); 14] = [
+            (Signal::HUP, "SIGHUP"),
+            (Signal::INT, "SIGINT"),
+            (Signal::QUIT, "SIGQUIT"),
+            (Signal::ILL, "SIGILL"),
+            (Signal::ABORT, "SIGABRT"),
+            (Signal::BUS, "SIGBUS"),
+            (Signal::FPE, "SIGFPE"),
+            (Signal::KILL, "SIGKILL"),
+            (Signal::USR1, "SIGUSR1"),
+            (Signal::SEGV, "SIGSEGV"),
+            (Signal::USR2, "SIGUSR2"),
+            (Signal::PIPE, "SIGPIPE"),
+            (Signal::TERM, "SIGTERM"),
+            (Signal::XCPU, "SIGXCPU"),
+        ];
+        formatter.pad(&match self {
+            Self::Running => "running".to_owned(),
+            Self::Exited(0) => "finished".to_owned(),
+            Self::Exited(status) => format!("failed with status {status}"),
+            Self::Signalled(number) => match NAMES.iter().find(|(signal, _)| signal.as_raw() == *number) {
+                Some((_, name)) => format!("killed by {name}"),
+                None => format!("killed by signal {number}"),
+            },
+            Self::Lost => "recorder lost".to_owned(),
+        })
+    }
+}
+
 /// A line of code and the memory that it holds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CallSite {
@@ -24,6 +69,33 @@ pub struct CallSite {
     /// Since the previous snapshot, if there was one.
     #[serde(default)]
     pub growth: Option<i64>,
+}
+
+impl CallSite {
+    /// Adds up the sites of the same line, and puts the largest first.
+    pub fn merge(sites: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut sites: Vec<_> = sites.into_iter().collect();
+        sites.sort_by(|a, b| a.place().cmp(&b.place()));
+        sites.dedup_by(|later, kept| {
+            let same = later.place() == kept.place();
+            if same {
+                kept.bytes = kept.bytes.saturating_add(later.bytes);
+            }
+            same
+        });
+        sites.sort_by_key(|site| std::cmp::Reverse(site.bytes));
+        sites
+    }
+
+    pub fn place(&self) -> (&str, u32, &str) {
+        (&self.file, self.line, &self.function)
+    }
+}
+
+impl fmt::Display for CallSite {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}:{} ({})", self.file, self.line, self.function)
+    }
 }
 
 /// A run of the recorder.

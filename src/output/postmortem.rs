@@ -1,9 +1,143 @@
 //! The account of a job's death, as text.
 
-use crate::model::Finding;
-use crate::store::Store;
+use std::fmt::Write;
+use std::time::Duration;
+
+use crate::model::text::{clean, count, span};
+use crate::model::{Bytes, Finding, FindingKind};
+use crate::store::{Series, Store};
+
+/// When every rank fails at once, the first accounts say it all.
+const TOLD_IN_FULL: usize = 2;
+const WIDTH: usize = 78;
+const CHART_SPAN: Duration = Duration::from_mins(10);
+const CHART_COLUMNS: usize = 60;
+const CHART_ROWS: usize = 6;
 
 /// The post-mortem, if the findings hold an OOM or a death.
-pub fn text(_store: &Store, _findings: &[Finding], _ascii: bool) -> Option<String> {
-    None
+pub fn text(store: &Store, findings: &[Finding], ascii: bool) -> Option<String> {
+    let mut endings: Vec<_> = findings
+        .iter()
+        .filter(|finding| matches!(finding.kind, FindingKind::Oom | FindingKind::Died))
+        .collect();
+    endings.sort_by_key(|finding| (std::cmp::Reverse(finding.severity), finding.kind, finding.time));
+    let mut parts: Vec<_> =
+        endings.iter().take(TOLD_IN_FULL).map(|finding| account(finding, store, ascii)).collect();
+    if endings.len() > TOLD_IN_FULL {
+        parts.push(format!(
+            "And {} like these.\n",
+            count((endings.len() - TOLD_IN_FULL) as u64, "more finding")
+        ));
+    }
+    let text = parts.join("\n");
+    let plain = |c: char| {
+        if c.is_ascii() {
+            c
+        } else if c == '≈' {
+            '~'
+        } else {
+            '?'
+        }
+    };
+    (!text.is_empty()).then(|| if ascii { text.chars().map(plain).collect() } else { text })
+}
+
+fn account(finding: &Finding, store: &Store, ascii: bool) -> String {
+    // The headline stays on one line, for whoever searches a log for it.
+    let mut out = format!("Post-mortem ({}): {}\n", finding.kind.name(), clean(&finding.message));
+    let when = finding.time.format(&jiff::tz::TimeZone::system(), "%Y-%m-%d %H:%M:%S %Z");
+    wrap(&mut out, "  ", &format!("{when}, on {}", finding.origin.host));
+    for line in &finding.evidence {
+        wrap(&mut out, "  - ", line);
+    }
+    out.extend(chart(store.series(finding.series), finding, ascii));
+    if !finding.advice.is_empty() {
+        out.push_str("\nWhat to try\n");
+    }
+    for (index, advice) in finding.advice.iter().enumerate() {
+        wrap(&mut out, &format!("  {}. ", index + 1), advice);
+    }
+    out
+}
+
+/// Appends `text` in lines that hang under `lead`.
+fn wrap(out: &mut String, lead: &str, text: &str) {
+    let mut line = lead.to_owned();
+    for word in clean(text).split_whitespace() {
+        if line.len() > lead.len() + 12 && line.chars().count() + word.chars().count() > WIDTH {
+            writeln!(out, "{}", line.trim_end()).ok();
+            line = " ".repeat(lead.len());
+        }
+        line.extend([word, " "]);
+    }
+    writeln!(out, "{}", line.trim_end()).ok();
+}
+
+/// The peaks of the last minutes, up to the limit where that leaves them tall enough to read.
+fn chart(series: &Series, finding: &Finding, ascii: bool) -> Option<String> {
+    let end = series.history.at(finding.time)?.0;
+    let from = series.history.start()?.max(end.time.minus(CHART_SPAN));
+    let columns = series.history.columns(from, end.time, CHART_COLUMNS);
+    if columns.iter().flatten().count() < 2 {
+        return None;
+    }
+    // A value holds until the next sample, unless a gap lies between them.
+    let heights: Vec<_> = (0..columns.len())
+        .map(|index| {
+            let next = columns[index..].iter().flatten().next()?;
+            let held = columns[..index].iter().flatten().next_back().filter(|_| !next.after_gap);
+            Some(columns[index].as_ref().or(held)?.pressing()?.high)
+        })
+        .collect();
+    let peak = heights.iter().flatten().copied().max().filter(|peak| peak.0 > 0)?;
+    let limit = end.limit.filter(|limit| (peak.0..peak.0.saturating_mul(3)).contains(&limit.0));
+    let top = limit.unwrap_or(peak);
+
+    let (fills, axis) = if ascii { (" ..::+###", '|') } else { (" ▁▂▃▄▅▆▇█", '│') };
+    let fills: Vec<_> = fills.chars().collect();
+    let label = series.origin.device.label();
+    let mut out = format!("\n  {}, the last {}\n", clean(&label), span(end.time.since(from)));
+    for row in (0..CHART_ROWS).rev() {
+        let cell = |height: &Option<Bytes>| {
+            let eighths = height
+                .map_or(0.0, |height| (height.as_f64() / top.as_f64() * 8.0 * CHART_ROWS as f64).max(1.0));
+            fills[(eighths.round() as usize).saturating_sub(8 * row).min(8)]
+        };
+        let (scale, note) = match row {
+            0 => ("0".to_owned(), ""),
+            _ if row + 1 == CHART_ROWS => (top.to_string(), if limit.is_some() { "limit" } else { "peak" }),
+            _ => (String::new(), ""),
+        };
+        let line = format!("{scale:>11} {axis}{} {note}", heights.iter().map(cell).collect::<String>());
+        writeln!(out, "{}", line.trim_end()).ok();
+    }
+    Some(out)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::{Event, EventKind};
+    use crate::testing::{at, now_at, origin, sample};
+
+    #[test]
+    fn the_chart_shows_growth_and_gaps_and_outside_text_stays_text() {
+        let (mut store, rank) = (Store::new(Bytes::mib(1)), origin(3));
+        for tick in (0..20).chain(30..=60) {
+            store.record(&sample(&rank, f64::from(tick) / 2.0, 1300 * tick as u64), now_at(0.0), true);
+        }
+        let metadata = json!({ "oom_reason": "x", "exception_message": "out of memory \x1b[2J é" });
+        let event = Event::new(at(31.0), EventKind::Error, rank).with_metadata(&metadata);
+        let series = store.record(&event, now_at(0.0), true).unwrap().series;
+        let finding = crate::analysis::oom::explain(&event, store.series(series), &store, None).unwrap();
+
+        let account = text(&store, &[finding], true).unwrap();
+        assert!(account.contains("out of memory ?[2J ?\n"), "{account}");
+        let rows: Vec<_> = account.lines().filter_map(|line| line.split_once('|')).collect();
+        assert_eq!((rows[0].0.trim(), rows[0].1.ends_with("# limit")), ("80.0 GiB", true), "{account}");
+        assert!(rows[5].1.contains("#          #"), "{account}");
+        assert_eq!(text(&store, &[], true), None);
+    }
 }
