@@ -1,8 +1,36 @@
 //! Sends a signal that the user asked for.
 
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal};
+
+use super::Roots;
 use crate::model::ProcessIdentity;
 
 /// Sends `signal`, unless the pid now belongs to another process.
-pub fn send(_target: ProcessIdentity, _signal: rustix::process::Signal) -> Result<(), String> {
-    Err("not built yet".into())
+pub fn send(target: ProcessIdentity, signal: Signal) -> Result<(), String> {
+    let number = target.pid;
+    let pid = i32::try_from(number).ok().and_then(Pid::from_raw).ok_or(format!("{number} is not a pid"))?;
+    // Opened before the check, so that the pid cannot change hands between check and signal.
+    #[cfg(target_os = "linux")]
+    let handle = rustix::process::pidfd_open(pid, rustix::process::PidfdFlags::empty());
+    // The signal goes to this machine's pid, whatever folder stands for `/proc` elsewhere.
+    let roots = Roots { proc: "/proc".into(), ..Roots::from_env() };
+    match super::process::system(&roots).stat(number).filter(|stat| !stat.has_ended) {
+        None => return Err(format!("process {number} has already ended")),
+        Some(stat) if stat.started != target.started => {
+            return Err(format!("pid {number} now belongs to another process, so no signal was sent"));
+        }
+        Some(_) => {}
+    }
+    let by_number = || rustix::process::kill_process(pid, signal);
+    #[cfg(target_os = "linux")]
+    let sent =
+        handle.map_or_else(|_| by_number(), |handle| rustix::process::pidfd_send_signal(handle, signal));
+    #[cfg(not(target_os = "linux"))]
+    let sent = by_number();
+    sent.map_err(|error| match error {
+        Errno::SRCH => format!("process {number} has already ended"),
+        Errno::PERM => format!("process {number} belongs to another user; ask them, or use sudo"),
+        other => format!("cannot signal process {number}: {other}"),
+    })
 }

@@ -1,5 +1,7 @@
 //! A process that holds memory.
 
+mod secrets;
+
 use super::Bytes;
 
 /// A pid together with its start time, which tells it from a later process with the same pid.

@@ -1,0 +1,270 @@
+//! NVIDIA cards and their MIG slices, through NVML, which is loaded at run time.
+
+mod calls;
+
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use nvml_wrapper::Nvml;
+use nvml_wrapper::enum_wrappers::device::TemperatureSensor;
+use nvml_wrapper::error::NvmlError;
+
+use self::calls::List;
+use super::pace::{self, Pace};
+use super::{Collector, Discovered, Holder, Measured, Roots, Vendor, host};
+use crate::config::Backend;
+use crate::model::{Device, Extras, Health};
+
+pub const VENDOR: Vendor = Vendor { backend: Backend::Nvidia, title: "NVIDIA", automatic: true, discover };
+
+const WSL_LIBRARY: &str = "/usr/lib/wsl/lib/libnvidia-ml.so.1";
+/// Slice `S` of card `C` has the id `FIRST_SLICE + 10 C + S`, which no whole device has.
+const FIRST_SLICE: u32 = 1000;
+/// Words in the names of GPUs that have no memory of their own, and their compute capabilities.
+const INTEGRATED_NAMES: [&str; 6] = ["GB10", "Tegra", "Xavier", "Orin", "Thor", "nvgpu"];
+const INTEGRATED_CAPABILITIES: [(i32, i32); 4] = [(7, 2), (8, 7), (11, 0), (12, 1)];
+/// Temperature and power cost a call each, and move slowly.
+const THERMALS: Duration = Duration::from_secs(4);
+
+type Handle = nvml_wrapper::Device<'static>;
+
+fn discover(roots: &Roots) -> Discovered {
+    // Never dropped: shutting NVML down calls the driver, which may hang.
+    static LIBRARY: OnceLock<Nvml> = OnceLock::new();
+    let nvml = match LIBRARY.get().map_or_else(|| load().map(|nvml| LIBRARY.get_or_init(|| nvml)), Ok) {
+        Ok(nvml) => nvml,
+        Err(NvmlError::LibloadingError(_)) if roots.dev.join("nvidiactl").exists() => {
+            return Err(
+                "this machine has an NVIDIA driver, but libnvidia-ml.so.1 cannot be loaded; install the \
+                driver's utilities, or add `utility` to the container's NVIDIA_DRIVER_CAPABILITIES"
+                    .to_owned(),
+            );
+        }
+        Err(NvmlError::LibloadingError(_)) => return Ok(Vec::new()),
+        Err(error) => return Err(explain(&error)),
+    };
+    let count = nvml.device_count().map_err(|error| explain(&error))?;
+    Ok((0..count).map(|index| Box::new(Card::new(nvml, index, roots)) as _).collect())
+}
+
+fn load() -> Result<Nvml, NvmlError> {
+    match Nvml::init() {
+        Err(NvmlError::LibloadingError(_)) => Nvml::builder().lib_path(WSL_LIBRARY.as_ref()).init(),
+        loaded => loaded,
+    }
+}
+
+fn explain(error: &NvmlError) -> String {
+    match error {
+        NvmlError::LibRmVersionMismatch => {
+            "NVIDIA driver/library version mismatch, as after an upgrade; reload the driver or reboot"
+        }
+        NvmlError::DriverNotLoaded => "the NVIDIA driver is not loaded; load it (modprobe nvidia) or reboot",
+        NvmlError::GpuLost => {
+            "the GPU is lost: it has fallen off the bus; see dmesg, then reset it or reboot"
+        }
+        NvmlError::ResetRequired => "the GPU needs a reset; stop its jobs and run nvidia-smi --gpu-reset",
+        NvmlError::NoPermission => {
+            "the NVIDIA driver gives this user no permission; check the rights on /dev/nvidia*"
+        }
+        NvmlError::OperatingSystem => {
+            "the system blocks access to the GPU; check that this job or container was given it"
+        }
+        other => return format!("the NVIDIA driver reports an error: {other}"),
+    }
+    .to_owned()
+}
+
+/// One memory: a whole card, or a slice.
+struct Part {
+    handle: Handle,
+    device: Device,
+    /// The latest answer to each of [`List::ALL`].
+    lists: [Vec<Holder>; 3],
+}
+
+struct Card {
+    nvml: &'static Nvml,
+    index: u32,
+    roots: Roots,
+    /// The card's own handle and what it is split into, or why that is not known.
+    layout: Result<(Handle, Vec<Part>), String>,
+    /// What it last was, which outlives a failure.
+    devices: Vec<Device>,
+    extras: Extras,
+    layout_pace: Pace,
+    process_pace: Pace,
+    busy_pace: Pace,
+    thermal_pace: Pace,
+    /// Whether the seldom used lists and the power limit are due.
+    is_thorough: bool,
+}
+
+impl Card {
+    fn new(nvml: &'static Nvml, index: u32, roots: &Roots) -> Self {
+        Self {
+            nvml,
+            index,
+            roots: roots.clone(),
+            layout: Err("the card has not been looked at".to_owned()),
+            devices: vec![Device { id: index as i32, backend: "cuda".to_owned(), ..Device::default() }],
+            extras: Extras::default(),
+            layout_pace: Pace::every(pace::LAYOUT),
+            process_pace: Pace::every(pace::PROCESSES),
+            busy_pace: Pace::every(pace::SENSORS),
+            thermal_pace: Pace::every(THERMALS),
+            is_thorough: true,
+        }
+    }
+
+    fn find_layout(&self) -> Result<(Handle, Vec<Part>), String> {
+        let open = || self.nvml.device_by_index(self.index).map_err(|error| explain(&error));
+        let card = open()?;
+        let part = |handle: Handle, id: u32, label: Option<String>| {
+            let known = self.devices.iter().find(|known| known.id == id as i32);
+            let device = Device {
+                id: id as i32,
+                backend: "cuda".to_owned(),
+                label,
+                name: handle.name().ok().or_else(|| known?.name.clone()),
+                uuid: handle.uuid().ok().or_else(|| known?.uuid.clone()),
+                ..Device::default()
+            };
+            Part { handle, device, lists: Default::default() }
+        };
+        // The count is of slots, of which any may be empty.
+        let slots = match card.mig_mode() {
+            Ok(mode) if mode.current == 1 => card.mig_device_count().unwrap_or(0).min(10),
+            Err(error @ (NvmlError::GpuLost | NvmlError::ResetRequired)) => return Err(explain(&error)),
+            _ => 0,
+        };
+        let slice = |slot| {
+            let label = format!("mig:{}.{slot}", self.index);
+            Some(part(
+                card.mig_device_by_index(slot).ok()?,
+                FIRST_SLICE + 10 * self.index + slot,
+                Some(label),
+            ))
+        };
+        let mut parts: Vec<_> = (0..slots).filter_map(slice).collect();
+        if parts.is_empty() {
+            parts.push(part(open()?, self.index, None));
+        }
+        Ok((card, parts))
+    }
+
+    fn measure(&mut self, tick: Instant) -> Result<Vec<Measured>, String> {
+        let (card, parts) = self.layout.as_mut().map_err(|why| why.clone())?;
+        let mut all: Vec<_> = parts.iter().map(|part| part.memory(&self.roots)).collect();
+        if let Some((_, why)) = all[0].fault.as_ref().filter(|_| all.iter().all(has_failed)) {
+            return Err(why.clone());
+        }
+        let is_thorough = std::mem::take(&mut self.is_thorough);
+        let watts = |milliwatts: u32| milliwatts.saturating_add(500) / 1000;
+        if self.busy_pace.is_due(tick) {
+            self.extras.busy_percent =
+                card.utilization_rates().ok().map(|rates| rates.gpu).filter(|&busy| busy <= 100);
+        }
+        if self.thermal_pace.is_due(tick) {
+            self.extras.celsius = card.temperature(TemperatureSensor::Gpu).ok();
+            self.extras.watts = card.power_usage().ok().map(watts);
+        }
+        if is_thorough {
+            self.extras.watts_limit = card.enforced_power_limit().ok().map(watts);
+        }
+        let lists_are_due = self.process_pace.is_due(tick) || is_thorough;
+        for (part, measured) in parts.iter_mut().zip(&mut all) {
+            if lists_are_due {
+                part.list_processes(is_thorough);
+            }
+            measured.holders = part.holders(measured);
+            measured.extras = Extras { approximate: measured.extras.approximate, ..self.extras };
+        }
+        Ok(all)
+    }
+}
+
+fn has_failed(measured: &Measured) -> bool {
+    matches!(measured.fault, Some((Health::Unhealthy, _)))
+}
+
+impl Collector for Card {
+    fn devices(&self) -> Vec<Device> {
+        self.devices.clone()
+    }
+
+    fn identify(&mut self, tick: Instant) -> bool {
+        if !self.layout_pace.is_due(tick) {
+            return false;
+        }
+        (self.layout, self.is_thorough) = (self.find_layout(), true);
+        if let Ok((_, parts)) = &self.layout {
+            self.devices = parts.iter().map(|part| part.device.clone()).collect();
+        }
+        true
+    }
+
+    fn read(&mut self, tick: Instant) -> Result<Vec<Measured>, String> {
+        let measured = self.measure(tick);
+        // Handles go stale when a card is reset or sliced anew.
+        if measured.as_ref().map_or(true, |all| all.iter().any(has_failed)) {
+            self.layout_pace.make_due();
+        }
+        measured
+    }
+}
+
+impl Part {
+    fn memory(&self, roots: &Roots) -> Measured {
+        let mut measured = Measured { device: self.device.clone(), ..Measured::default() };
+        let missing = |why: &str| Some((Health::Degraded, why.to_owned()));
+        match calls::memory(&self.handle) {
+            Ok((reading, approximate)) => {
+                (measured.reading, measured.extras.approximate) = (reading, approximate)
+            }
+            Err(NvmlError::NotSupported) => match host::ram(roots).filter(|_| self.is_integrated()) {
+                Some(ram) => {
+                    measured.reading = super::used_of(Some(ram.used), Some(ram.limit));
+                    measured.extras.approximate = true;
+                    (measured.device.unified, measured.device.limit_source) =
+                        (true, Some(ram.source.to_owned()));
+                }
+                None => measured.fault = missing("the driver does not report this card's memory"),
+            },
+            Err(NvmlError::NoPermission) => {
+                measured.fault =
+                    missing("the driver gives this user no permission to read this card's memory");
+            }
+            Err(error) => measured.fault = Some((Health::Unhealthy, explain(&error))),
+        }
+        measured
+    }
+
+    fn is_integrated(&self) -> bool {
+        let mut words = self.device.name.iter().flat_map(|name| name.split(|c: char| !c.is_alphanumeric()));
+        let is_listed = |major, minor| INTEGRATED_CAPABILITIES.contains(&(major, minor));
+        words.any(|word| INTEGRATED_NAMES.contains(&word))
+            || self.handle.cuda_compute_capability().is_ok_and(|found| is_listed(found.major, found.minor))
+    }
+
+    /// Lists that are usually empty are asked for only now and then.
+    fn list_processes(&mut self, is_thorough: bool) {
+        for (list, holders) in List::ALL.into_iter().zip(&mut self.lists) {
+            if is_thorough || list == List::Compute || !holders.is_empty() {
+                *holders = calls::processes(&self.handle, list).unwrap_or_default();
+            }
+        }
+    }
+
+    /// A process that is on several lists has one figure, and none holds more than there is.
+    fn holders(&self, measured: &Measured) -> Vec<Holder> {
+        let mut holders: Vec<_> = self.lists.iter().flatten().copied().collect();
+        for holder in &mut holders {
+            holder.used =
+                holder.used.filter(|&used| measured.reading.total.is_none_or(|total| used <= total));
+        }
+        holders.sort_by_key(|holder| (holder.pid, std::cmp::Reverse(holder.used)));
+        holders.dedup_by_key(|holder| holder.pid);
+        holders
+    }
+}

@@ -1,0 +1,202 @@
+//! What is known about one process of interest, and the row that it becomes.
+
+use std::collections::{BTreeMap, HashMap};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::growth::Growth;
+use super::openers::{self, Match};
+use super::{Details, Shares, Stat, System};
+use crate::collect::worker::Worker;
+use crate::collect::{Roots, kernel};
+use crate::model::{Bytes, DeviceUse, Process, ProcessIdentity};
+
+pub struct Member {
+    pub stat: Stat,
+    pub details: Details,
+    pub shares: Option<Shares>,
+    /// Whether a driver that lists this pid means this process.
+    pub matches: Match,
+    anonymous: Bytes,
+    user: Option<String>,
+    /// The driver's files to look for, if its pid is in doubt.
+    opens: &'static [&'static str],
+    is_described: bool,
+    growth: Growth,
+}
+
+impl Member {
+    pub fn read(system: &dyn System, pid: u32) -> Option<Self> {
+        let stat = system.stat(pid).filter(|stat| !stat.has_ended)?;
+        Some(Self {
+            anonymous: system.anonymous(pid).unwrap_or(stat.rss),
+            stat,
+            details: Details::default(),
+            shares: None,
+            matches: Match::Same,
+            user: None,
+            opens: &[],
+            is_described: false,
+            growth: Growth::default(),
+        })
+    }
+
+    /// Reads the cheap figures again, and says whether the process still lives.
+    pub fn renew(&mut self, system: &dyn System, pid: u32) -> bool {
+        let Some(stat) = system.stat(pid).filter(|stat| stat.started == self.stat.started && !stat.has_ended)
+        else {
+            return false;
+        };
+        if (&stat.name, stat.forked) != (&self.stat.name, self.stat.forked) {
+            self.is_described = false;
+        }
+        if stat.rss != self.stat.rss {
+            self.anonymous = system.anonymous(pid).unwrap_or(stat.rss);
+        }
+        self.stat = stat;
+        true
+    }
+
+    pub fn identity(&self, pid: u32) -> ProcessIdentity {
+        ProcessIdentity { pid, started: self.stat.started }
+    }
+
+    /// Holds that a driver may mean another process by this pid, until that has been checked.
+    pub fn doubt(&mut self, opens: &'static [&'static str]) {
+        if self.opens.is_empty() {
+            (self.opens, self.matches, self.is_described) = (opens, Match::Unknown, false);
+        }
+    }
+
+    /// A reading of this very tick is the latest word on the anonymous pages too.
+    pub fn take_shares(&mut self, shares: Option<Shares>, is_of_this_tick: bool) {
+        self.shares = shares;
+        if let Some(shares) = shares.filter(|_| is_of_this_tick) {
+            self.anonymous = shares.anonymous;
+        }
+    }
+
+    /// Its unreclaimable and its whole PSS now: the last reading, moved by what has been allocated
+    /// or freed since. Without one, a fork counts only for what it has beyond its parent.
+    pub fn estimate(&self, parent: Option<&Self>) -> (Bytes, Bytes) {
+        let Some(shares) = self.shares else {
+            return match parent.filter(|_| self.stat.forked) {
+                Some(parent) => (
+                    self.anonymous.saturating_sub(parent.anonymous),
+                    self.anonymous.saturating_sub(parent.anonymous),
+                ),
+                None => (self.anonymous, self.stat.rss.max(self.anonymous)),
+            };
+        };
+        let moved = |size: Bytes| size.saturating_add(self.anonymous).saturating_sub(shares.anonymous);
+        (moved(shares.unreclaimable), moved(shares.pss))
+    }
+
+    /// `is_vouched_for` says that it was found by other means than a driver's word.
+    pub fn row(&mut self, pid: u32, devices: Vec<DeviceUse>, tick: Instant, is_vouched_for: bool) -> Process {
+        let identity = match self.matches {
+            Match::Unknown if !is_vouched_for => Err(format!(
+                "in a container the driver may mean another process by pid {pid}, and this one cannot be seen to use the device"
+            )),
+            _ => Ok(self.identity(pid)),
+        };
+        let mut row = Process {
+            pid,
+            parent: Some(self.stat.parent).filter(|&parent| parent > 0),
+            name: Some(self.stat.name.clone()),
+            command: self.details.command.clone(),
+            user: self.user.clone(),
+            rank: self.details.rank,
+            devices,
+            rss: Some(self.stat.rss),
+            pss: self.shares.map(|_| self.estimate(None).1),
+            growth: None,
+            identity,
+        };
+        let on_device = row.device_memory();
+        self.growth.note(tick, on_device.unwrap_or(self.anonymous), on_device.is_some());
+        row.growth = self.growth.rate();
+        row
+    }
+}
+
+/// The row of a pid that only a driver knows.
+pub fn unseen(pid: u32, devices: Vec<DeviceUse>) -> Process {
+    Process {
+        pid,
+        parent: None,
+        name: None,
+        command: None,
+        user: None,
+        rank: None,
+        devices,
+        rss: None,
+        pss: None,
+        growth: None,
+        identity: Err(format!(
+            "process {pid} is not visible from here: it runs on the host or in another container"
+        )),
+    }
+}
+
+type Question = (ProcessIdentity, &'static [&'static str]);
+type Description = (Question, Details, Option<String>, Match);
+
+/// Reads commands and user names on a thread of its own: the first blocks while the process is
+/// stuck in a driver, and the second while a directory server is down.
+pub struct Describer(Worker<Vec<Question>, Vec<Description>>);
+
+impl Describer {
+    pub fn new(roots: &Roots, system: Arc<dyn System>) -> Self {
+        let (roots, mut users) = (roots.clone(), HashMap::new());
+        let mut describe = move |question @ (identity, opens): Question| {
+            let details = system.details(identity.pid);
+            let user = details.uid.map(|uid| users.entry(uid).or_insert_with(|| user_name(uid)).clone());
+            let matches =
+                if opens.is_empty() { Match::Same } else { openers::confirm(&roots, identity.pid, opens) };
+            (question, details, user, matches)
+        };
+        Self(Worker::spawn("processes", move |all: Vec<_>| all.into_iter().map(&mut describe).collect()))
+    }
+
+    /// Describes the members that need it, and says whether an answer came.
+    pub fn describe(&self, members: &mut BTreeMap<u32, Member>, deadline: Instant) -> bool {
+        let mut asked = false;
+        if self.0.is_idle() {
+            let wanting = members.iter_mut().filter(|(_, member)| !member.is_described);
+            let ask = |(pid, member): (&u32, &mut Member)| {
+                member.is_described = true;
+                (member.identity(*pid), member.opens)
+            };
+            let questions: Vec<_> = wanting.map(ask).collect();
+            asked = !questions.is_empty() && self.0.ask(questions);
+        }
+        let Some(answers) = self.0.answer(if asked { deadline } else { Instant::now() }) else {
+            return false;
+        };
+        for (question @ (identity, _), details, user, matches) in answers {
+            let member = members.get_mut(&identity.pid);
+            if let Some(member) =
+                member.filter(|member| (member.identity(identity.pid), member.opens) == question)
+            {
+                (member.details, member.user, member.matches) = (details, user, matches);
+            }
+        }
+        true
+    }
+}
+
+/// From `/etc/passwd`, else from `id`, which also knows a cluster's directory; else the number.
+fn user_name(uid: u32) -> String {
+    let number = uid.to_string();
+    let local = kernel::text("/etc/passwd").and_then(|users| {
+        let line = users.lines().find(|line| line.split(':').nth(2) == Some(&number))?;
+        line.split(':').next().map(str::to_owned)
+    });
+    let remote = || {
+        let output = Command::new("id").args(["-nu", &number]).stdin(Stdio::null()).output().ok()?;
+        output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    };
+    local.or_else(remote).unwrap_or(number)
+}
