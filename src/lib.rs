@@ -30,7 +30,12 @@ mod source;
 
 mod session;
 
+mod app;
 mod job;
+
+mod ui;
+
+mod terminal;
 
 mod cli;
 

@@ -112,3 +112,11 @@ pub fn choose(settings: &Settings) -> Result<Box<dyn Source>, String> {
         _ => Box::new(sampler::Sampler::new(settings)?),
     })
 }
+
+/// A new session of this machine.
+pub fn local_session(settings: &Settings) -> SessionSummary {
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let host = if host.trim().is_empty() { "unknown" } else { &host };
+    let pid = settings.pid.unwrap_or_else(std::process::id);
+    SessionSummary::begin(host, pid.into(), settings.identity.clone(), crate::model::Timestamp::now())
+}

@@ -3,13 +3,18 @@
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
+use anyhow::Context;
 use clap::{Arg, ArgAction, ArgMatches};
 
 use super::{COMMANDS, Command, Exit, Usage};
 use crate::config::{Group, Settings};
 use crate::model::text::did_you_mean;
 use crate::session::TrackerSession;
+
+/// How long quitting waits for a slow disk or hook.
+const LAST_WRITES: Duration = Duration::from_millis(700);
 
 pub(super) const COMMAND: Command = Command {
     name: "stormlog-tui",
@@ -77,9 +82,11 @@ pub(super) fn has_terminal() -> bool {
 }
 
 /// Starts the session and shows it until the user quits or the terminal goes away.
-pub(super) fn show(session: &Arc<TrackerSession>, _settings: &Settings) -> anyhow::Result<()> {
+pub(super) fn show(session: &Arc<TrackerSession>, settings: &Settings) -> anyhow::Result<()> {
     session.begin()?;
-    anyhow::bail!("not built yet")
+    let shown = crate::terminal::run(session, settings);
+    session.close(LAST_WRITES);
+    shown.context("cannot use this terminal; `stormlog-tui status` and `report` need none")
 }
 
 fn run(matches: &ArgMatches, mut settings: Settings) -> anyhow::Result<Exit> {

@@ -1,7 +1,10 @@
 //! What a source says about itself.
 
+use serde::{Deserialize, Serialize};
+
 /// How a source is doing.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum SourceState {
     Connecting,
     /// There is nothing to read yet; the text says what is awaited.
@@ -29,7 +32,7 @@ pub struct SourceStatus {
 }
 
 /// A line that could not be read.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SkippedLine {
     pub path: String,
     /// Counted from 1.

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::core::Core;
 use super::recorder::Recorder;
-use crate::model::{Event, EventKind, SessionStatus, SessionSummary, Timestamp};
+use crate::model::{Event, EventKind, SessionStatus, SessionSummary};
 use crate::output::{Recording, sink};
 use crate::source::{Feed, Source, Update};
 
@@ -47,12 +47,10 @@ impl Core {
         if lifecycle.timer.is_some() {
             return Ok(());
         }
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let host = if host.trim().is_empty() { "unknown" } else { &host };
-        let pid = self.settings.pid.unwrap_or_else(std::process::id);
-        let summary =
-            SessionSummary::begin(host, pid.into(), self.settings.identity.clone(), Timestamp::now());
-
+        let summary = crate::source::local_session(&self.settings);
+        if let Some(folder) = self.settings.sink.as_ref().filter(|_| self.settings.ssh.is_none()) {
+            sink::check_apart(folder, &summary, &self.settings.follow)?;
+        }
         let sink = self
             .settings
             .sink

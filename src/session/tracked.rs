@@ -126,6 +126,11 @@ impl Tracked {
         self.notes.values().cloned().chain(failed).chain(skipped).chain(refused).collect()
     }
 
+    /// Why the CPU is tracked, on a machine that simply has no accelerator. It is among the warnings.
+    pub fn fallback(&self) -> Option<&str> {
+        self.notes.get("fallback").map(String::as_str)
+    }
+
     /// The current devices, without the limits watched beside them.
     pub fn fullest_first(&self) -> Vec<&Series> {
         let mut devices: Vec<_> =

@@ -32,6 +32,7 @@ pub struct Logged {
     pub sequence: u64,
     pub series: SeriesId,
     pub event: Event,
+    notable: bool,
 }
 
 /// Two rings, so that routine events cannot push out those that matter.
@@ -51,7 +52,7 @@ impl EventLog {
     }
 
     pub fn push(&mut self, event: Event, series: SeriesId, notable: bool) {
-        let logged = Logged { sequence: self.next, series, event };
+        let logged = Logged { sequence: self.next, series, event, notable };
         self.next += 1;
         let evicted = if notable {
             push_bounded(&mut self.notable, logged, NOTABLE_EVENTS)
@@ -80,9 +81,15 @@ impl EventLog {
         EventBatch { missed: next - cursor.0 - events.len() as u64, events, next: Cursor(next) }
     }
 
-    /// The event with this sequence number, if it is still retained.
-    pub fn get(&self, sequence: u64) -> Option<&Logged> {
-        self.since(Cursor(sequence)).next().filter(|logged| logged.sequence == sequence)
+    /// Whether an event that was read from this log is still retained.
+    pub fn holds(&self, logged: &Logged) -> bool {
+        let ring = if logged.notable { &self.notable } else { &self.routine };
+        ring.front().is_some_and(|oldest| oldest.sequence <= logged.sequence)
+    }
+
+    /// The retained events that a healthy run writes all the time, oldest first.
+    pub fn routine(&self) -> &VecDeque<Logged> {
+        &self.routine
     }
 
     /// The retained alerts, OOMs and lifecycle events, oldest first.

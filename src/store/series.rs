@@ -137,6 +137,11 @@ impl Series {
         };
         match event.kind {
             EventKind::CollectorDegraded => self.degrade(event),
+            // A device that answers, but not about its memory, has no figure to show.
+            EventKind::Sample if event.origin.is_ours() && reading.pressing().is_none() => {
+                (self.reading, self.gap_pending) = (*reading, true);
+                self.extras = event.extras.as_deref().copied().unwrap_or_default();
+            }
             EventKind::CollectorRecovered => (self.health, self.error) = (Health::Healthy, None),
             _ => {}
         }

@@ -1,5 +1,6 @@
 //! What the tests share: a private home for the binary, waiting, and the simulators.
 
+pub mod pty;
 pub mod sim;
 
 use std::path::{Path, PathBuf};

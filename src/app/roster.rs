@@ -1,0 +1,190 @@
+//! The series on show: their order, how endangered each is, and which the chart follows.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::World;
+use super::filter::Filter;
+use crate::model::{FindingKind, Health, Pool, SeriesId, SessionId, Severity};
+use crate::session::Tracked;
+use crate::store::Series;
+
+/// Fullness is judged over this long, so that a saw-tooth does not shuffle the list.
+const RECENT: Duration = Duration::from_mins(1);
+/// Past this many series, ranking them waits for [`RERANK_EVERY`].
+const FEW: usize = 64;
+const RERANK_EVERY: Duration = Duration::from_secs(1);
+
+/// The worst that is known about a series.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Standing {
+    pub severity: Option<Severity>,
+    /// The finding behind it, and that finding's place in their list.
+    pub finding: Option<(FindingKind, usize)>,
+    /// Its greatest share of its limit lately, in percent.
+    fullness: u32,
+}
+
+impl Standing {
+    pub fn is_dead(&self) -> bool {
+        matches!(self.finding, Some((FindingKind::Oom | FindingKind::Died, _)))
+            && self.severity == Some(Severity::Critical)
+    }
+
+    /// Greater is worse.
+    pub fn danger(&self) -> impl Ord + use<> {
+        (self.severity, Reverse(self.finding.map_or(usize::MAX, |(_, place)| place)), self.fullness)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Roster {
+    /// Devices by rank and index, then the limits beside them.
+    pub in_order: Vec<SeriesId>,
+    pub by_danger: Vec<SeriesId>,
+    pub has_many_hosts: bool,
+    /// Some series are hidden because they belong to other sessions.
+    pub has_earlier_sessions: bool,
+    /// The session that the user picked; `None` shows each device's latest.
+    pub session: Option<SessionId>,
+    /// By series id.
+    standings: Vec<Standing>,
+    chosen: Option<SeriesId>,
+    automatic: Option<SeriesId>,
+    /// When it was last ranked, and with how many series and findings.
+    ranked: Option<(Duration, usize, usize)>,
+}
+
+impl Roster {
+    /// The user's choice, else the series in most danger.
+    pub fn focus(&self) -> Option<SeriesId> {
+        self.chosen.or(self.automatic)
+    }
+
+    pub fn standing(&self, series: SeriesId) -> Standing {
+        self.standings.get(series.0).copied().unwrap_or_default()
+    }
+
+    pub(super) fn choose(&mut self, series: Option<SeriesId>) {
+        self.chosen = series;
+    }
+
+    /// Chooses a series even if it belongs to an earlier session.
+    pub(super) fn reveal(&mut self, id: SeriesId, tracked: &Tracked) {
+        let series = tracked.store.series(id);
+        if !self.in_order.contains(&id) {
+            self.pick_session(tracked.store.is_replaced(series).then(|| series.origin.session.clone()));
+        }
+        self.chosen = Some(id);
+    }
+
+    pub(super) fn pick_session(&mut self, session: Option<SessionId>) {
+        self.session = session;
+        self.outdate();
+    }
+
+    pub(super) fn outdate(&mut self) {
+        self.ranked = None;
+    }
+
+    pub(super) fn is_outdated(&self) -> bool {
+        self.ranked.is_none()
+    }
+
+    pub(super) fn refresh(&mut self, world: World, filter: &Filter) {
+        let (store, findings) = (&world.tracked.store, world.tracked.analyst.findings());
+        let counts = (store.all().len(), findings.len());
+        let recent =
+            |(when, series, findings)| (series, findings) == counts && world.now.steady < when + RERANK_EVERY;
+        if counts.0 > FEW && self.ranked.is_some_and(recent) {
+            return;
+        }
+        self.ranked = Some((world.now.steady, counts.0, counts.1));
+
+        let mut shown: Vec<&Series> = match &self.session {
+            Some(session) => store
+                .all()
+                .iter()
+                .filter(|series| series.has_figures() && series.origin.session == *session)
+                .collect(),
+            None => store.current().collect(),
+        };
+        self.has_many_hosts = shown.windows(2).any(|pair| pair[0].origin.host != pair[1].origin.host);
+        self.has_earlier_sessions =
+            store.all().iter().filter(|series| series.has_figures()).count() > shown.len();
+        shown.retain(|series| filter.admits(|| describe(series)));
+        shown.sort_by_key(|&series| {
+            let origin = &series.origin;
+            (
+                origin.device.pool != Pool::Device,
+                origin.identity.rank,
+                &origin.host,
+                origin.device.pool,
+                origin.device.id,
+            )
+        });
+        self.in_order = shown.iter().map(|series| series.id).collect();
+        self.standings = standings(world.tracked, &shown);
+        self.by_danger.clone_from(&self.in_order);
+        self.by_danger.sort_by_key(|id| Reverse(self.standings[id.0].danger()));
+        self.chosen = self.chosen.filter(|chosen| self.in_order.contains(chosen));
+        self.automatic = self.most_telling(&shown);
+    }
+
+    /// A risk first; then a job's own figures over a driver's, and a device over the host's
+    /// limits. The chart stays where it is unless another is clearly fuller.
+    fn most_telling(&self, shown: &[&Series]) -> Option<SeriesId> {
+        let weight = |series: &&&Series| {
+            let mut standing = self.standing(series.id);
+            standing.fullness += if Some(series.id) == self.automatic { 10 } else { 0 };
+            let is_device = series.origin.device.pool == Pool::Device;
+            let is_accelerator = series.origin.device.id >= 0;
+            let risk = standing.severity.map(|_| standing.danger());
+            (
+                series.latest.is_some(),
+                risk,
+                is_device,
+                series.reading.allocated.is_some() && is_accelerator,
+                is_accelerator,
+                standing.fullness,
+            )
+        };
+        shown.iter().rev().max_by_key(weight).map(|series| series.id)
+    }
+}
+
+fn describe(series: &Series) -> String {
+    let (origin, device) = (&series.origin, &series.origin.device);
+    format!(
+        "rank {} {} {} {}",
+        origin.identity.rank,
+        origin.host,
+        device.label(),
+        device.name.as_deref().unwrap_or_default()
+    )
+}
+
+fn standings(tracked: &Tracked, shown: &[&Series]) -> Vec<Standing> {
+    let mut worst = HashMap::new();
+    for (place, finding) in
+        tracked.analyst.findings().iter().enumerate().filter(|(_, finding)| finding.severity > Severity::Info)
+    {
+        worst.entry(finding.series).or_insert((finding.severity, finding.kind, place));
+    }
+    let mut standings = vec![Standing::default(); tracked.store.all().len()];
+    for series in shown {
+        let found = worst.get(&series.id);
+        let failing = (series.health == Health::Unhealthy).then_some(Severity::Warning);
+        let fullness = series.latest.and_then(|latest| {
+            let recent = series.history.columns(latest.time.minus(RECENT), latest.time, 1).pop()??;
+            recent.pressing()?.high.share_of(latest.limit?)
+        });
+        standings[series.id.0] = Standing {
+            severity: found.map(|found| found.0).max(tracked.analyst.alert_state(series.id)).max(failing),
+            finding: found.map(|found| (found.1, found.2)),
+            fullness: fullness.map_or(0, |share| (share.min(100.0) * 100.0) as u32),
+        };
+    }
+    standings
+}

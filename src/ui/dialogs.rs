@@ -1,0 +1,110 @@
+//! What opens over a view.
+
+mod details;
+pub mod editor;
+mod help;
+mod sessions;
+
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+
+use super::canvas::{Canvas, hanging, last_row};
+use super::widgets::phases;
+use crate::app::{Dialog, Page, SIGNALS};
+use crate::model::Process;
+
+const QUESTION_WIDTH: u16 = 64;
+const PAGE_WIDTH: u16 = 108;
+
+pub fn draw(canvas: &mut Canvas, area: Rect) {
+    let room = |widest: u16| widest.min(area.width).saturating_sub(4);
+    match &canvas.state.dialog {
+        Some(Dialog::Page { page, scroll }) => {
+            let room = room(PAGE_WIDTH);
+            let (title, lines) = match page {
+                Page::Phases => return phase_table(canvas, area, *scroll),
+                Page::Help => ("Help", help::lines(canvas, room)),
+                Page::Warnings => ("Warnings", details::warnings(canvas, room)),
+                Page::Event(logged) => ("Event", details::event(canvas, &logged.event, room)),
+                Page::Process(process) => ("Process", details::process(canvas, process, room)),
+                Page::Snapshot(snapshot) => {
+                    ("What holds the memory", details::snapshot(canvas, snapshot, room))
+                }
+            };
+            scrolling(canvas, area, title, &lines, room, *scroll);
+        }
+        Some(Dialog::AggressiveCleanup) => {
+            let text = "Besides collecting garbage and emptying the allocator's cache, this drops JAX's compiled functions and pinned host \
+                        memory. The job pauses, and is slower until it has rebuilt them. No live data is deleted.";
+            let lines = hanging(Span::raw(""), text, Style::new(), room(QUESTION_WIDTH));
+            scrolling(canvas, area, "Clean up aggressively? (y/n)", &lines, room(QUESTION_WIDTH), 0);
+        }
+        Some(Dialog::Signal { process, choice }) => {
+            let title = format!("Send {} to pid {}? (y/n)", SIGNALS[*choice].0, process.pid);
+            scrolling(canvas, area, &title, &signals(canvas, process, *choice), room(QUESTION_WIDTH), 0);
+        }
+        Some(Dialog::Sessions { choice }) => sessions::draw(canvas, area, *choice),
+        // These three are part of the view or of the footer.
+        Some(Dialog::Thresholds(_) | Dialog::Filter(_) | Dialog::Export(_)) | None => {}
+    }
+}
+
+/// Clears a frame for content of this size in the middle of `area`. Gives the frame and its inside.
+fn window(canvas: &mut Canvas, area: Rect, title: &str, (width, rows): (u16, usize)) -> (Rect, Rect) {
+    let (width, height) = ((width + 4).min(area.width), (rows.min(1000) as u16 + 2).min(area.height));
+    let frame =
+        Rect::new(area.x + (area.width - width) / 2, area.y + (area.height - height) / 2, width, height);
+    // What lies behind recedes, and no wide character there is cut in half.
+    canvas.buffer.set_style(area, canvas.theme.border.patch(Style::new().not_bold().not_reversed()));
+    canvas.clear(Rect { x: frame.x.saturating_sub(1), width: frame.width + 2, ..frame });
+    (frame, canvas.panel(frame, title.to_owned(), canvas.theme.accent))
+}
+
+/// Notes how far `rows` can scroll in a frame, and gives the first row to show.
+fn scroll(canvas: &mut Canvas, frame: Rect, rows: usize, wanted: usize) -> usize {
+    canvas.hits.page = usize::from(frame.height.saturating_sub(2));
+    canvas.hits.scrollable = rows.saturating_sub(canvas.hits.page);
+    if wanted < canvas.hits.scrollable {
+        canvas.label(last_row(frame), Line::default(), Line::styled("↓ more", canvas.theme.accent));
+    }
+    wanted.min(canvas.hits.scrollable)
+}
+
+fn scrolling(canvas: &mut Canvas, area: Rect, title: &str, lines: &[Line], width: u16, wanted: usize) {
+    let (frame, inner) = window(canvas, area, title, (width, lines.len()));
+    let first = scroll(canvas, frame, lines.len(), wanted);
+    canvas.lines(inner, &lines[first..]);
+}
+
+fn phase_table(canvas: &mut Canvas, area: Rect, wanted: usize) {
+    let focus = canvas.state.focus(canvas.tracked);
+    let figures = focus.map(|series| canvas.tracked.analyst.phases(series.id)).unwrap_or_default();
+    let title =
+        focus.map_or_else(|| "Phases".to_owned(), |series| format!("Phases of {}", series.origin.subject()));
+    let rows = if figures.is_empty() { 4 } else { figures.len() + 1 };
+    let (frame, inner) = window(canvas, area, &title, (68, rows));
+    if figures.is_empty() {
+        return canvas.explain(
+            inner,
+            "No phases were recorded",
+            &["Under `stormlog-tui run`, a PyTorch job gets them by itself."],
+        );
+    }
+    let first = scroll(canvas, frame, rows, wanted);
+    phases::table(canvas, inner, &figures[first.min(figures.len())..]);
+}
+
+fn signals(canvas: &Canvas, process: &Process, choice: usize) -> Vec<Line<'static>> {
+    let theme = canvas.theme;
+    let who = process.command.clone().or(process.name.clone()).unwrap_or_default();
+    let rows = SIGNALS.iter().enumerate().map(|(index, (name, _, effect))| {
+        let (marker, style) =
+            if index == choice { ("▸", theme.accent.bold()) } else { (" ", Style::new()) };
+        Line::from(vec![
+            Span::styled(format!("{marker} {name:<9}"), style),
+            Span::styled(*effect, theme.muted),
+        ])
+    });
+    [Line::from(who), Line::default()].into_iter().chain(rows).collect()
+}

@@ -1,0 +1,68 @@
+//! A file for each tab.
+
+mod events;
+mod findings;
+mod hosts;
+mod output;
+mod overview;
+mod processes;
+mod ranks;
+
+use ratatui::layout::Rect;
+
+use super::canvas::Canvas;
+use crate::app::View;
+use crate::model::SourceState;
+
+pub fn draw(canvas: &mut Canvas, area: Rect) {
+    match canvas.state.view {
+        View::Overview => overview::draw(canvas, area),
+        View::Ranks => ranks::draw(canvas, area),
+        View::Processes => processes::draw(canvas, area),
+        View::Events => events::draw(canvas, area),
+        View::Findings => findings::draw(canvas, area),
+        View::Hosts => hosts::draw(canvas, area),
+        View::Output => output::draw(canvas, area),
+    }
+}
+
+/// Explains an empty list: by the filter if there is one, else in the view's own words.
+fn nothing_listed(canvas: &mut Canvas, area: Rect, title: &str, details: &[&str]) {
+    match canvas.state.filter(canvas.state.view) {
+        filter if filter.is_empty() => canvas.explain(area, title, details),
+        filter => {
+            canvas.explain(area, &format!("Nothing matches {}", filter.text()), &["Esc clears the filter."])
+        }
+    }
+}
+
+/// Explains why there is no series to chart.
+fn no_series(canvas: &mut Canvas, area: Rect) {
+    let tracked = canvas.tracked;
+    let awaited = tracked.sources.values().find_map(|source| match &source.state {
+        SourceState::Waiting(what) => Some(what.as_str()),
+        _ => None,
+    });
+    let mut details = tracked.warnings();
+    details.truncate(4);
+    details.extend(tracked.job.as_ref().and_then(|job| job.note.clone()));
+    let title = match awaited {
+        _ if tracked.loading().is_some() => "Loading…".to_owned(),
+        _ if !tracked.is_settled() => "Taking the first sample…".to_owned(),
+        _ if tracked.store.events() > 0 => {
+            details.push("The events hold no measured memory. View 4 lists them.".to_owned());
+            "No memory figures".to_owned()
+        }
+        Some(what) => {
+            details.push(
+                "The chart appears with the first record. To look around meanwhile: stormlog-tui --demo"
+                    .to_owned(),
+            );
+            what.get(..1).map_or_else(|| what.to_owned(), |first| first.to_uppercase() + &what[1..])
+        }
+        None if tracked.has_ended() => "Nothing was recorded".to_owned(),
+        None => "Waiting for the first record".to_owned(),
+    };
+    let inner = canvas.panel(area, canvas.state.view.title(), canvas.theme.border);
+    nothing_listed(canvas, inner, &title, &details.iter().map(String::as_str).collect::<Vec<_>>());
+}

@@ -1,0 +1,81 @@
+//! The retained events, newest first.
+
+use ratatui::layout::Rect;
+use ratatui::text::Line;
+
+use crate::app::EventRow;
+use crate::model::Event;
+use crate::model::text::{self, count, grouped};
+use crate::ui::canvas::{Canvas, inset, last_row, take_top};
+use crate::ui::widgets::table::{Column, Table, longest};
+use crate::ui::widgets::{alerts, headline};
+
+pub fn draw(canvas: &mut Canvas, mut area: Rect) {
+    let (theme, list, log) = (canvas.theme, &canvas.state.events, &canvas.tracked.log);
+    if canvas.tracked.skipped_lines > 0 {
+        let warning = headline::warning(canvas, area.width.saturating_sub(2), 1);
+        canvas.lines(inset(take_top(&mut area, warning.len() as u16)), &warning);
+    }
+    let inner = canvas.panel(area, "Events", theme.border);
+    if list.rows.is_empty() {
+        return super::nothing_listed(
+            canvas,
+            inner,
+            "No events",
+            &["Samples, phases and alerts are listed here as they come."],
+        );
+    }
+    let folding = if list.unfolded { "newest first" } else { "newest first, like events folded" };
+    canvas.label(area, Line::styled("Events", theme.strong), Line::styled(folding, theme.muted));
+    let event = |row: &EventRow| -> &Event { &list.latest(row).event };
+    let nearby = || list.rows.iter().skip(list.selected().saturating_sub(100)).take(200).map(event);
+    let columns = vec![
+        Column::text("time", 8, 0, |canvas, row, width| {
+            let pattern = if width >= 12 { "%H:%M:%S%.3f" } else { "%H:%M:%S" };
+            Line::styled(event(row).time.format(&canvas.theme.zone, pattern), canvas.theme.muted)
+        })
+        .growing_to(if area.width >= 120 { 12 } else { 8 }),
+        Column::text(
+            "type",
+            longest(nearby().map(|event| event.kind.name()), 6, 20) + 2,
+            0,
+            |canvas, row, _| alerts::kind(canvas, event(row)).into(),
+        ),
+        Column::figure("", 6, 0, |canvas, row: &EventRow| {
+            Line::styled(
+                if row.count > 1 { format!("×{}", row.count) } else { String::new() },
+                canvas.theme.accent,
+            )
+        }),
+        Column::text(
+            "source",
+            longest(nearby().map(|event| event.origin.subject()), 7, 20),
+            1,
+            |canvas, row: &EventRow, _| {
+                if row.mixed {
+                    Line::styled("several", canvas.theme.muted)
+                } else {
+                    event(row).origin.subject().into()
+                }
+            },
+        ),
+        Column::figure("memory", 9, 2, |canvas, row| match event(row).reading.pressing() {
+            Some(bytes) => bytes.to_string().into(),
+            None => Line::styled(text::UNKNOWN, canvas.theme.muted),
+        }),
+        Column::text("message", 24, 0, |_, row, _| {
+            event(row).context().unwrap_or_default().to_owned().into()
+        })
+        .growing_to(400),
+    ];
+    let shown = Table { columns, rows: &list.rows, selected: Some(list.selected()), active: true }
+        .draw(canvas, inner);
+    let dropped = Some(log.dropped())
+        .filter(|dropped| *dropped > 0)
+        .map(|dropped| format!(" · {} older ones dropped", grouped(dropped)));
+    canvas.label(
+        last_row(area),
+        Line::styled(count(list.matches() as u64, "event") + &dropped.unwrap_or_default(), theme.muted),
+        shown,
+    );
+}

@@ -1,0 +1,47 @@
+//! What the job has printed.
+
+use ratatui::layout::Rect;
+use ratatui::text::Line;
+
+use crate::app::View;
+use crate::ui::canvas::{Canvas, last_row, wrap};
+
+/// One endless line must not push out all the others.
+const ROWS_OF_A_LINE: usize = 20;
+
+pub fn draw(canvas: &mut Canvas, area: Rect) {
+    let (theme, state, tracked) = (canvas.theme, canvas.state, canvas.tracked);
+    let command = tracked.job.as_ref().map_or("Output", |job| &job.command);
+    let inner = canvas.panel(area, command.to_owned(), theme.border);
+    let all: Vec<&String> = state
+        .frozen
+        .as_ref()
+        .map_or_else(|| tracked.output.iter().collect(), |frozen| frozen.output.iter().collect());
+    let lines: Vec<_> =
+        all.into_iter().filter(|line| state.filter(View::Output).admits(|| (*line).clone())).collect();
+    if lines.is_empty() {
+        return super::nothing_listed(
+            canvas,
+            inner,
+            "No output",
+            &["What the job prints appears here. Under --headless it keeps its own streams."],
+        );
+    }
+    (canvas.hits.page, canvas.hits.scrollable) = (inner.height.into(), lines.len() - 1);
+    let below = state.output_scroll.min(lines.len() - 1);
+    let rows = lines
+        .iter()
+        .rev()
+        .skip(below)
+        .flat_map(|line| wrap(line, inner.width.into()).into_iter().take(ROWS_OF_A_LINE).rev());
+    let mut rows: Vec<_> = rows.take(inner.height.into()).map(Line::from).collect();
+    rows.reverse();
+    canvas.lines(inner, &rows);
+    if below > 0 {
+        canvas.label(
+            last_row(area),
+            Line::default(),
+            Line::styled(format!("{below} more below; End follows"), theme.muted),
+        );
+    }
+}

@@ -1,0 +1,107 @@
+//! The first screen: how full it is, where it is heading, and what to do.
+
+use ratatui::layout::Rect;
+use ratatui::text::Line;
+
+use crate::app::Dialog;
+use crate::model::Pool;
+use crate::store::Series;
+use crate::ui::canvas::{Canvas, inset, last_row, take_bottom, take_right, take_top};
+use crate::ui::dialogs::editor;
+use crate::ui::widgets::{alerts, chart, devices, figures, headline, phases};
+
+/// From this height on, the table and the alerts have frames of their own.
+const ROOMY: u16 = 32;
+/// The least height at which the chart is still worth its axes.
+const LEAST_CHART: u16 = 10;
+
+pub fn draw(canvas: &mut Canvas, mut area: Rect) {
+    let (state, roomy) = (canvas.state, area.height >= ROOMY);
+    let editor = match &state.dialog {
+        Some(Dialog::Thresholds(editor)) => Some(editor),
+        _ => None,
+    };
+    if let Some(editor) = editor {
+        editor::draw(canvas, take_bottom(&mut area, editor::HEIGHT), editor);
+    }
+    let Some(focus) = state.focus(canvas.tracked) else { return super::no_series(canvas, area) };
+    let most = if roomy { 4 } else { usize::from(area.height / 7) };
+    let headline = headline::lines(canvas, area.width.saturating_sub(2), most.max(1));
+    canvas.lines(inset(take_top(&mut area, headline.len() as u16)), &headline);
+    match editor {
+        Some(_) => {}
+        None if roomy => framed_lists(canvas, &mut area, focus),
+        None => bare_lists(canvas, &mut area),
+    }
+    if area.width >= 72 {
+        let width = (area.width / 5).clamp(29, 38);
+        figures::draw(canvas, take_right(&mut area, width), focus);
+    }
+    chart::draw(canvas, area, focus, state.window(focus, canvas.world), state.timeline.cursor);
+}
+
+/// On a low screen every row counts: no frames, and the devices come before the host's limits.
+fn bare_lists(canvas: &mut Canvas, area: &mut Rect) {
+    let rows = &canvas.state.roster.in_order;
+    let devices =
+        rows.iter().filter(|&&id| canvas.tracked.store.series(id).origin.device.pool == Pool::Device).count();
+    let wanted = |rows: usize| rows.min(100) as u16 + 1;
+    let spare = area.height.saturating_sub(LEAST_CHART).max(2);
+    let (_, alerts) = alerts::lines(
+        canvas,
+        usize::from(spare.saturating_sub(wanted(rows.len()) + 3).clamp(u16::from(spare > 3), 3)),
+    );
+    canvas.lines(inset(take_bottom(area, alerts.len() as u16)), &alerts);
+    let spare = spare - alerts.len() as u16;
+    let height = if devices > 12 { spare.min(8) } else { wanted(rows.len()).min(spare) };
+    let table = inset(take_bottom(area, height));
+    let shown = devices::draw(canvas, table, rows, true);
+    if !shown.spans.is_empty() && devices >= usize::from(height) {
+        canvas.put_right(
+            Rect { height: 1, ..table },
+            &[" ".into()].into_iter().chain(shown.spans).collect::<Line>().style(canvas.theme.muted),
+        );
+    }
+}
+
+fn framed_lists(canvas: &mut Canvas, area: &mut Rect, focus: &Series) {
+    let (theme, rows) = (canvas.theme, &canvas.state.roster.in_order);
+    let height = (area.height / 6).clamp(6, 10);
+    let mut bottom = take_bottom(area, height);
+    let phases = canvas.tracked.analyst.phases(focus.id);
+    if bottom.width >= 130 && !phases.is_empty() {
+        let width = (bottom.width * 2 / 5).min(76);
+        let inner = canvas.panel(
+            take_right(&mut bottom, width),
+            format!("Phases of {}", focus.origin.subject()),
+            theme.border,
+        );
+        phases::table(canvas, inner, &phases);
+    }
+    let (title, alerts) = alerts::lines(canvas, usize::from(height - 2));
+    let inner = canvas.panel(bottom, title, theme.border);
+    if alerts.is_empty() {
+        let levels = canvas.tracked.thresholds.of(&focus.origin);
+        canvas.centre(
+            inner,
+            &[Line::styled(
+                format!(
+                    "None so far. Warning at {}, critical at {}; t changes them.",
+                    levels.warn, levels.critical
+                ),
+                theme.muted,
+            )],
+        );
+    }
+    canvas.lines(inner, &alerts);
+
+    let height = (rows.len().min(100) as u16 + 3).min(area.height * 2 / 5);
+    let frame = take_bottom(area, height);
+    let inner = canvas.panel(
+        frame,
+        if focus.origin.identity.world_size > 1 { "Ranks" } else { "Devices" },
+        theme.border,
+    );
+    let shown = devices::draw(canvas, inner, rows, true);
+    canvas.label(last_row(frame), Line::default(), shown);
+}

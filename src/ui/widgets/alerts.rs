@@ -1,0 +1,62 @@
+//! Events as single lines: the latest alerts, or those nearest to the time cursor.
+
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+
+use crate::model::{Event, EventKind};
+use crate::store::Logged;
+use crate::ui::canvas::Canvas;
+use crate::ui::words;
+
+/// What the list is called, and its first `most` lines.
+pub fn lines(canvas: &Canvas, most: usize) -> (&'static str, Vec<Line<'static>>) {
+    let log = &canvas.tracked.log;
+    let Some(cursor) = canvas.state.timeline.cursor else {
+        let is_news = |logged: &&Logged| !matches!(logged.event.kind, EventKind::Start | EventKind::Stop);
+        let held = |logged: &&Logged| {
+            canvas.state.frozen.as_ref().is_none_or(|frozen| logged.sequence < frozen.events.0)
+        };
+        let mut latest: Vec<_> = log.notable().iter().rev().filter(is_news).filter(held).take(1000).collect();
+        latest.sort_by_key(|logged| std::cmp::Reverse(logged.event.time));
+        return (
+            "Latest alerts",
+            latest.into_iter().take(most).map(|logged| line(canvas, &logged.event)).collect(),
+        );
+    };
+    let own = |logged: &&Logged| {
+        Some(logged.series) == canvas.state.roster.focus()
+            && !matches!(logged.event.kind, EventKind::Sample | EventKind::LimitSample)
+    };
+    let mut nearest: Vec<_> =
+        log.notable().iter().chain(log.routine()).filter(own).map(|logged| &logged.event).collect();
+    nearest.sort_by_key(|event| (event.time.0.abs_diff(cursor.0), event.kind.is_routine()));
+    nearest.truncate(most);
+    nearest.sort_by_key(|event| event.time);
+    ("Nearest events", nearest.into_iter().map(|event| line(canvas, event)).collect())
+}
+
+fn line(canvas: &Canvas, event: &Event) -> Line<'static> {
+    let (subject, context) = (event.origin.subject(), event.context().unwrap_or_default());
+    let text = if context.contains(&subject) { context.to_owned() } else { format!("{subject}: {context}") };
+    vec![
+        Span::styled(canvas.clock(event.time) + "  ", canvas.theme.muted),
+        kind(canvas, event),
+        Span::raw(format!("  {text}")),
+    ]
+    .into()
+}
+
+/// An event's type, with the glyph and colour of its severity.
+pub fn kind(canvas: &Canvas, event: &Event) -> Span<'static> {
+    let theme = canvas.theme;
+    let (glyph, style) = match (event.severity, &event.kind) {
+        (Some(severity), _) => (words::mark(severity), theme.severity(severity)),
+        (None, EventKind::CollectorDegraded) => ("▲", theme.warning),
+        (None, EventKind::AlertCleared | EventKind::CollectorRecovered | EventKind::Cleanup) => {
+            ("✓", theme.good)
+        }
+        (None, kind) if kind.is_routine() => ("·", Style::new()),
+        (None, _) => ("•", theme.accent),
+    };
+    Span::styled(format!("{glyph} {}", event.kind.name()), style)
+}
