@@ -1,18 +1,67 @@
 //! `diagnose`.
 
-use clap::ArgMatches;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
-use super::{Command, Exit};
-use crate::config::Settings;
+use anyhow::Context;
+use clap::{Arg, ArgMatches};
+
+use super::{Command, Exit, dashboard, print, status};
+use crate::config::{Group, Settings};
+use crate::model::parse_duration;
+use crate::model::text::{clean, span};
+use crate::output::diagnose::{self, Diagnosis};
+use crate::output::status::card_index;
+use crate::session::Tracked;
+use crate::store::Series;
+
+const DEFAULT_DURATION: Duration = Duration::from_secs(5);
 
 pub(super) const COMMAND: Command = Command {
     name: "diagnose",
-    about: "Write a diagnostic bundle",
-    groups: &[],
-    arguments: |command| command,
+    about: "Write a diagnostic bundle and print its path; exit with 2 if it shows a memory risk",
+    groups: &[Group::Devices, Group::Ssh, Group::Prometheus, Group::Identity],
+    arguments: |command| {
+        let output = Arg::new("output")
+            .short('o')
+            .long("output")
+            .value_name("DIR")
+            .value_parser(clap::value_parser!(PathBuf));
+        let duration = Arg::new("duration").long("duration").value_name("T").allow_negative_numbers(true);
+        dashboard::source_arguments(command)
+            .arg(output.help("The bundle's folder or, if that exists, the folder to put it in [default: .]"))
+            .arg(duration.value_parser(parse_duration).help("How long to watch [default: 5s]"))
+    },
     run,
 };
 
-fn run(_: &ArgMatches, _: Settings) -> anyhow::Result<Exit> {
-    anyhow::bail!("not built yet")
+fn run(matches: &ArgMatches, mut settings: Settings) -> anyhow::Result<Exit> {
+    dashboard::choose_source(matches, &mut settings)?;
+    let output = matches.get_one::<PathBuf>("output").map(PathBuf::as_path);
+    let duration = matches.get_one("duration").copied().unwrap_or(DEFAULT_DURATION);
+    diagnose::check_output(output).map_err(anyhow::Error::msg)?;
+
+    let began = Instant::now();
+    let session = status::observe(&settings, super::run::live_runs)?;
+    let left = duration.saturating_sub(began.elapsed());
+    if dashboard::has_terminal() && left > Duration::from_secs(1) {
+        print::note(&format!("watching for {}", span(duration)));
+    }
+    session.wait_until(left, Tracked::has_ended);
+    session.review();
+    let diagnosis = session.read(|tracked| {
+        let is_chosen = |series: &&Series| {
+            let device = &series.origin.device;
+            settings.devices.iter().any(|&index| index == device.id || index == card_index(device))
+        };
+        let focus = tracked.fullest_first().into_iter().find(is_chosen).map(|series| series.id);
+        let findings = tracked.analyst.findings();
+        (focus.is_some() || settings.devices.is_empty())
+            .then(|| Diagnosis::of(&tracked.store, findings, &tracked.processes, &tracked.warnings(), focus))
+    });
+    let diagnosis = diagnosis.context("there is no such device here; `status` lists those that there are")?;
+    let bundle = diagnosis.write(output).map_err(anyhow::Error::msg)?;
+    print::out(&format!("{}\n", clean(&bundle.to_string_lossy())))?;
+    print::note(&diagnosis.verdict());
+    Ok(if diagnosis.has_risk() { Exit::Risk } else { Exit::Done })
 }

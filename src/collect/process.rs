@@ -17,7 +17,7 @@ use std::sync::Arc;
 pub use table::{Focus, Held, Table};
 
 use super::Roots;
-use crate::model::Bytes;
+use crate::model::{Bytes, ProcessIdentity};
 
 /// What is cheap to learn about a process, and never waits for it.
 #[derive(Clone, Debug, PartialEq)]
@@ -86,6 +86,11 @@ pub fn system(roots: &Roots) -> Arc<dyn System> {
 #[cfg(not(target_os = "linux"))]
 pub fn system(_: &Roots) -> Arc<dyn System> {
     Arc::new(portable::Portable::new())
+}
+
+/// The process that has `pid` now.
+pub fn identify(roots: &Roots, pid: u32) -> Option<ProcessIdentity> {
+    Some(ProcessIdentity { pid, started: system(roots).stat(pid)?.started })
 }
 
 impl Details {

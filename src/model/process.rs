@@ -2,17 +2,19 @@
 
 mod secrets;
 
+use serde::{Deserialize, Serialize};
+
 use super::Bytes;
 
 /// A pid together with its start time, which tells it from a later process with the same pid.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProcessIdentity {
     pub pid: u32,
     pub started: u64,
 }
 
 /// What a process holds on one device.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DeviceUse {
     pub device_id: i32,
     pub label: String,
@@ -20,7 +22,7 @@ pub struct DeviceUse {
 }
 
 /// A row of the Processes view.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Process {
     pub pid: u32,
     pub parent: Option<u32>,

@@ -47,11 +47,9 @@ impl Sampler {
     }
 
     fn over(settings: &Settings, roots: Roots, vendors: Vec<&'static Vendor>) -> Result<Self, String> {
-        let identify = |pid| match process::system(&roots).stat(pid) {
-            Some(stat) => Ok(ProcessIdentity { pid, started: stat.started }),
-            None => Err(format!(
-                "there is no process {pid} on this machine; find the job's pid with `ps` or `pgrep`"
-            )),
+        let identify = |pid| {
+            let hint = "find the job's pid with `ps` or `pgrep`";
+            process::identify(&roots, pid).ok_or(format!("there is no process {pid} on this machine; {hint}"))
         };
         let target = settings.pid.map(identify).transpose()?;
         let fleet = Arc::new(Mutex::new(Fleet::new(settings, &roots, vendors)));
@@ -196,14 +194,7 @@ impl Run {
             batch.warn("pid", Some(format!("process {pid} has ended, and so have its descendants")));
             return false;
         };
-        let reading = Reading {
-            allocated: Some(tree.unreclaimable),
-            reserved: Some(tree.whole),
-            used: Some(tree.unreclaimable),
-            total: limit.map(|limit| limit.limit),
-            ..Reading::default()
-        };
-        let mut measured = of_host(Pool::Device, "process tree", limit, reading);
+        let mut measured = of_host(Pool::Device, "process tree", limit, tree.reading(limit));
         measured.device.label = Some(format!("pid {pid}"));
         measured.extras = Extras { approximate: tree.approximate, ..Extras::default() };
         self.own.deliver(&self.stamp, Timestamp::now(), &measured, &mut batch.events);

@@ -8,10 +8,11 @@ use super::census::Census;
 use super::openers::{self, Match};
 use super::rows::{self, Describer, Member};
 use super::{Shares, System};
+use crate::collect::host::Limit;
 use crate::collect::pace::{self, Pace};
 use crate::collect::worker::Worker;
 use crate::collect::{Holder, Roots, kernel};
-use crate::model::{Bytes, DeviceUse, Process, ProcessIdentity};
+use crate::model::{Bytes, DeviceUse, Process, ProcessIdentity, Reading};
 
 /// How many of the host's largest processes are listed.
 const LARGEST: usize = 30;
@@ -50,6 +51,19 @@ pub struct TreeMemory {
     pub unreclaimable: Bytes,
     pub whole: Bytes,
     pub approximate: bool,
+}
+
+impl TreeMemory {
+    /// As counters: what cannot be reclaimed stands for allocated, and the whole for reserved.
+    pub fn reading(self, limit: Option<Limit>) -> Reading {
+        Reading {
+            allocated: Some(self.unreclaimable),
+            reserved: Some(self.whole),
+            used: Some(self.unreclaimable),
+            total: limit.map(|limit| limit.limit),
+            ..Reading::default()
+        }
+    }
 }
 
 /// One reading of PSS, and how long it took.

@@ -1,0 +1,244 @@
+//! A status for people: as a table, or as lines for a log.
+
+use std::time::Duration;
+
+use crossterm::style::Color;
+use jiff::tz::TimeZone;
+
+use super::grid::{Cell, Column, Look, bold, coloured, dim, lay_out};
+use super::{Memory, Status};
+use crate::model::text::{UNKNOWN, count, grouped, percent, size, span};
+use crate::model::{Bytes, Health, Pressure, Process};
+
+const BAR: usize = 14;
+const MOST_PROCESSES: usize = 24;
+/// Where no process holds a device, the list is only there to show who takes the most.
+const MOST_HOST_PROCESSES: usize = 8;
+
+const fn text<T>(heading: &'static str, priority: u8, cell: fn(&T) -> Option<Cell>) -> Column<T> {
+    Column { heading, is_number: false, priority, least: None, cell }
+}
+
+const fn number<T>(heading: &'static str, priority: u8, cell: fn(&T) -> Option<Cell>) -> Column<T> {
+    Column { heading, is_number: true, priority, least: None, cell }
+}
+
+/// A row, and whether its host needs naming.
+type Row = (Memory, bool);
+
+#[rustfmt::skip]
+const MEMORIES: &[Column<Row>] = &[
+    Column { least: Some(12), ..text("host", 19, |(row, several)| several.then(|| Cell::of(&row.host))) },
+    number("rank", 12, |(row, _)| row.rank.filter(|_| row.pool == crate::model::Pool::Device).map(|rank| Cell::of(rank.to_string()))),
+    Column { least: Some(12), ..text("device", 20, |(row, _)| Some(Cell::styled(&row.label, bold()))) },
+    Column { least: Some(12), ..text("name", 10, |(row, _)| row.short_name().map(Cell::of)) },
+    text("memory", 11, |(row, _)| Some(row.bar())),
+    number("", 18, |(row, _)| Some(Cell::of(row.marked(percent(row.share()))))),
+    number("allocated", 17, |(row, _)| row.of_allocator(row.allocated_bytes)),
+    number("reserved", 8, |(row, _)| row.of_allocator(row.reserved_bytes)),
+    number("used", 16, |(row, _)| Some(Cell::of(row.marked(size(row.used_bytes))))),
+    number("limit", 15, |(row, _)| Some(Cell::of(size(row.limit_bytes.or(row.total_bytes))))),
+    number("peak", 1, |(row, _)| row.peak_percent.filter(|_| row.peak_percent != row.percent).map(|peak| Cell::of(percent(Some(peak / 100.0))))),
+    number("allocations", 2, |(row, _)| Some(Cell::of(grouped(row.allocations?)))),
+    number("frag", 4, |(row, _)| Some(Cell::of(format!("{:.2}", row.fragmentation?)))),
+    number("efficiency", 3, |(row, _)| Some(Cell::of(format!("{:.2}", row.allocation_efficiency?)))),
+    number("busy", 7, |(row, _)| Some(Cell::of(format!("{} %", row.utilization_percent?)))),
+    number("temp", 6, |(row, _)| Some(Cell::of(format!("{}°C", row.temperature_celsius?)))),
+    number("power", 5, |(row, _)| row.power().map(Cell::of)),
+    text("pressure", 14, |(row, _)| Some(Cell::styled(row.state(), row.style()))),
+];
+
+/// A process, and how deep in its job it is.
+type Branch = (Process, usize);
+
+#[rustfmt::skip]
+const PROCESSES: &[Column<Branch>] = &[
+    number("pid", 9, |(row, _)| Some(Cell::of(row.pid.to_string()))),
+    Column { least: Some(8), ..text("user", 2, |(row, _)| row.user.as_ref().map(Cell::of)) },
+    number("rank", 3, |(row, _)| Some(Cell::of(row.rank?.to_string()))),
+    Column { least: Some(14), ..text("device", 6, |(row, _)| {
+        let labels: Vec<_> = row.devices.iter().map(|held| held.label.as_str()).collect();
+        (!labels.is_empty()).then(|| Cell::of(labels.join(" ")))
+    }) },
+    number("on device", 8, |(row, _)| (!row.devices.is_empty()).then(|| Cell::of(size(row.device_memory())))),
+    number("PSS", 5, |(row, _)| Some(Cell::of(row.pss?.to_string()))),
+    number("RSS", 4, |(row, _)| Some(Cell::of(row.rss?.to_string()))),
+    Column { least: Some(20), ..text("command", 7, |(row, depth)| Some(match row.command.as_ref().or(row.name.as_ref()) {
+        Some(command) if *depth == 0 => Cell::of(command),
+        Some(command) => Cell::of(format!("{}└ {command}", "  ".repeat(depth.min(&4) - 1))),
+        None => Cell::styled("not visible from here", dim()),
+    })) },
+];
+
+impl Status {
+    pub fn table(&self, look: Look) -> String {
+        let rows = self.rows();
+        let when = self.timestamp_ns.format(&TimeZone::system(), "%Y-%m-%d %H:%M:%S %Z");
+        let mut hosts: Vec<_> = rows.iter().map(|(row, _)| row.host.as_str()).collect();
+        hosts.dedup();
+        let place = match hosts[..] {
+            [host] => host.to_owned(),
+            _ => count(hosts.len() as u64, "host"),
+        };
+        let mut lines =
+            vec![format!("{}  {}", look.paint(&place, bold()), look.paint(&when, dim())), String::new()];
+        lines.extend(lay_out(MEMORIES, &rows, look));
+
+        let branches = branches(&self.processes);
+        let is_job = self.tree.is_some() || self.processes.iter().any(|process| !process.devices.is_empty());
+        let listed = match is_job {
+            true if branches.len() <= MOST_PROCESSES => branches,
+            _ => largest(&self.processes, if is_job { MOST_PROCESSES } else { MOST_HOST_PROCESSES }),
+        };
+        if !listed.is_empty() {
+            lines.push(String::new());
+            lines.extend(lay_out(PROCESSES, &listed, look));
+        }
+        if is_job && listed.len() < self.processes.len() {
+            lines.push(look.paint(&format!("and {} more", self.processes.len() - listed.len()), dim()));
+        }
+
+        let faults = rows
+            .iter()
+            .filter_map(|(row, several)| Some(format!("{}: {}", row.title(*several), row.error.as_ref()?)));
+        let notes: Vec<_> = faults.chain(self.warnings.iter().cloned()).collect();
+        lines.extend((!notes.is_empty()).then(String::new));
+        lines.extend(
+            notes
+                .iter()
+                .map(|note| format!("{} {}", look.paint("▲", coloured(Color::DarkYellow)), look.plain(note))),
+        );
+        lines.join("\n") + "\n"
+    }
+
+    /// A line for each memory, and for each warning that `previous` did not have.
+    pub fn log_lines(&self, previous: Option<&Self>, look: Look) -> String {
+        let when = self.timestamp_ns.format(&TimeZone::system(), "%Y-%m-%dT%H:%M:%S%:z");
+        let rows = self.rows();
+        let widest = rows.iter().map(|(row, _)| row.title(true).chars().count()).max().unwrap_or(0);
+        let line = |(row, _): &Row| {
+            let (figure, limit) =
+                (size(row.allocated_bytes.or(row.used_bytes)), size(row.limit_bytes.or(row.total_bytes)));
+            let fixed = format!(
+                "{:widest$}  {:>9} of {limit:>9}  {:>5}  {:8}",
+                row.title(true),
+                row.marked(figure),
+                percent(row.share()),
+                row.state()
+            );
+            let busy = row.utilization_percent.map(|busy| format!("busy {busy} %"));
+            let celsius = row.temperature_celsius.map(|celsius| format!("{celsius}°C"));
+            [Some(fixed), busy, celsius, row.power(), row.error.clone()]
+                .into_iter()
+                .flatten()
+                .collect::<Vec<_>>()
+                .join("  ")
+        };
+        let is_new = |warning: &&String| previous.is_none_or(|previous| !previous.warnings.contains(warning));
+        let warnings = self.warnings.iter().filter(is_new).map(|warning| format!("warning: {warning}"));
+        let lines: Vec<_> = rows
+            .iter()
+            .map(line)
+            .chain(warnings)
+            .map(|line| format!("{when}  {}\n", look.plain(line.trim_end())))
+            .collect();
+        lines.concat()
+    }
+
+    /// Host by host, its devices and then its limits.
+    fn rows(&self) -> Vec<Row> {
+        let mut all: Vec<_> = self.devices.iter().chain(&self.beside).collect();
+        all.sort_by_key(|memory| &memory.host);
+        let several = all.windows(2).any(|pair| pair[0].host != pair[1].host);
+        all.into_iter().map(|memory| (memory.clone(), several)).collect()
+    }
+}
+
+/// Each process under its parent.
+fn branches(processes: &[Process]) -> Vec<Branch> {
+    let is_root = |process: &&Process| processes.iter().all(|other| Some(other.pid) != process.parent);
+    let mut waiting: Vec<_> = processes.iter().filter(is_root).rev().map(|root| (root, 0)).collect();
+    let mut ordered = Vec::new();
+    while let Some((process, depth)) = waiting.pop().filter(|_| ordered.len() < processes.len()) {
+        waiting.extend(
+            processes
+                .iter()
+                .filter(|child| child.parent == Some(process.pid))
+                .rev()
+                .map(|child| (child, depth + 1)),
+        );
+        ordered.push((process.clone(), depth));
+    }
+    ordered
+}
+
+fn largest(processes: &[Process], most: usize) -> Vec<Branch> {
+    let mut all: Vec<_> = processes.iter().collect();
+    all.sort_by_key(|process| {
+        std::cmp::Reverse((process.device_memory(), !process.devices.is_empty(), process.pss.or(process.rss)))
+    });
+    all.into_iter().take(most).map(|process| (process.clone(), 0)).collect()
+}
+
+impl Memory {
+    fn title(&self, with_host: bool) -> String {
+        if with_host { format!("{} {}", self.host, self.label) } else { self.label.clone() }
+    }
+
+    /// Without the maker, and a slice without its card: the label tells those.
+    fn short_name(&self) -> Option<String> {
+        let name = self.name.as_deref()?;
+        let name = name.find("MIG ").map_or(name, |start| &name[start..]);
+        let name =
+            ["NVIDIA ", "GeForce "].iter().fold(name, |name, maker| name.strip_prefix(maker).unwrap_or(name));
+        Some(if self.unified { format!("{name} unified") } else { name.to_owned() })
+    }
+
+    fn share(&self) -> Option<f64> {
+        self.percent.map(|percent| percent / 100.0)
+    }
+
+    fn marked(&self, figure: String) -> String {
+        if self.approximate && figure != UNKNOWN { format!("≈{figure}") } else { figure }
+    }
+
+    /// Host memory has such figures too, but they only repeat what is used.
+    fn of_allocator(&self, figure: Option<Bytes>) -> Option<Cell> {
+        figure
+            .filter(|_| self.index >= 0 || self.used_bytes.is_none())
+            .map(|figure| Cell::of(figure.to_string()))
+    }
+
+    fn power(&self) -> Option<String> {
+        let limit = self.power_limit_watts.map(|limit| format!("/{limit}")).unwrap_or_default();
+        Some(format!("{}{limit} W", self.power_watts?))
+    }
+
+    fn bar(&self) -> Cell {
+        let Some(share) = self.share() else { return Cell::default() };
+        let filled = ((share * BAR as f64).round() as usize).min(BAR);
+        Cell(vec![("█".repeat(filled), self.style()), ("·".repeat(BAR - filled), dim())])
+    }
+
+    fn state(&self) -> String {
+        let state = self
+            .pressure
+            .filter(|_| self.health == Health::Healthy)
+            .map_or(self.health.name(), Pressure::name);
+        let state = if self.health == Health::Healthy && self.pressure.is_none() { UNKNOWN } else { state };
+        match self.age_s.filter(|_| self.is_stale) {
+            Some(age) => format!("{state}, {} old", span(Duration::from_secs_f64(age))),
+            None => state.to_owned(),
+        }
+    }
+
+    fn style(&self) -> crossterm::style::ContentStyle {
+        match (self.health, self.pressure) {
+            (Health::Unhealthy, _) | (_, Some(Pressure::Critical)) => coloured(Color::DarkRed),
+            (_, Some(Pressure::High)) => coloured(Color::DarkYellow),
+            (_, Some(Pressure::Moderate)) => coloured(Color::DarkCyan),
+            (_, Some(Pressure::Low)) => coloured(Color::DarkGreen),
+            (_, None) => dim(),
+        }
+    }
+}
