@@ -256,12 +256,12 @@ impl Part {
         }
     }
 
-    /// A process that is on several lists has one figure, and none holds more than there is.
+    /// A process that is on several lists has one figure, and none holds more than the card has.
     fn holders(&self, measured: &Measured) -> Vec<Holder> {
         let mut holders: Vec<_> = self.lists.iter().flatten().copied().collect();
+        let size = measured.reading.total.filter(|_| !measured.device.unified);
         for holder in &mut holders {
-            holder.used =
-                holder.used.filter(|&used| measured.reading.total.is_none_or(|total| used <= total));
+            holder.used = holder.used.filter(|&used| size.is_none_or(|total| used <= total));
         }
         holders.sort_by_key(|holder| (holder.pid, std::cmp::Reverse(holder.used)));
         holders.dedup_by_key(|holder| holder.pid);

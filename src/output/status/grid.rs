@@ -3,8 +3,7 @@
 use std::fmt::Write;
 
 use crossterm::style::{Attribute, Color, ContentStyle, Stylize};
-use unicode_segmentation::UnicodeSegmentation;
-use unicode_width::UnicodeWidthStr;
+use unicode_width::UnicodeWidthChar;
 
 use crate::model::text::clean;
 
@@ -77,7 +76,10 @@ impl Cell {
     }
 
     fn width(&self, look: Look) -> usize {
-        self.0.iter().map(|(text, _)| look.plain(text).width()).sum()
+        self.0
+            .iter()
+            .map(|(text, _)| look.plain(text).chars().filter_map(UnicodeWidthChar::width).sum::<usize>())
+            .sum()
     }
 
     /// Cut or padded to exactly `width`.
@@ -87,9 +89,10 @@ impl Cell {
         let mut drawn = String::new();
         for (text, style) in &self.0 {
             let text = look.plain(text);
-            let fits =
-                |grapheme: &&str| room.checked_sub(grapheme.width()).inspect(|left| room = *left).is_some();
-            drawn += &look.paint(&text.graphemes(true).take_while(fits).collect::<String>(), *style);
+            let fits = |character: &char| {
+                room.checked_sub(character.width().unwrap_or(0)).inspect(|left| room = *left).is_some()
+            };
+            drawn += &look.paint(&text.chars().take_while(fits).collect::<String>(), *style);
         }
         let (end, padding) = (look.plain(if is_cut { "…" } else { "" }), " ".repeat(room));
         if is_number { padding + &drawn + &end } else { drawn + &end + &padding }

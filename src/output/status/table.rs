@@ -38,7 +38,7 @@ const MEMORIES: &[Column<Row>] = &[
     number("reserved", 8, |(row, _)| row.of_allocator(row.reserved_bytes)),
     number("used", 16, |(row, _)| Some(Cell::of(row.marked(size(row.used_bytes))))),
     number("limit", 15, |(row, _)| Some(Cell::of(size(row.limit_bytes.or(row.total_bytes))))),
-    number("peak", 1, |(row, _)| row.peak_percent.filter(|_| row.peak_percent != row.percent).map(|peak| Cell::of(percent(Some(peak / 100.0))))),
+    number("peak", 1, |(row, _)| row.peak_percent.filter(|peak| row.percent.is_some_and(|now| peak - now >= 2.0)).map(|peak| Cell::of(percent(Some(peak / 100.0))))),
     number("allocations", 2, |(row, _)| Some(Cell::of(grouped(row.allocations?)))),
     number("frag", 4, |(row, _)| Some(Cell::of(format!("{:.2}", row.fragmentation?)))),
     number("efficiency", 3, |(row, _)| Some(Cell::of(format!("{:.2}", row.allocation_efficiency?)))),
