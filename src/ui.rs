@@ -1,6 +1,5 @@
 //! Drawing only: from the state and the session to cells. A file for each view and each widget.
 
-mod ascii;
 mod canvas;
 mod dialogs;
 mod footer;
@@ -19,6 +18,7 @@ pub use theme::Theme;
 
 use self::canvas::{Canvas, take_top};
 use crate::app::{Hits, State, World};
+use crate::model::text::nearest_ascii;
 
 const SMALLEST: (u16, u16) = (40, 10);
 
@@ -36,7 +36,9 @@ pub fn draw(buffer: &mut Buffer, state: &State, world: World, theme: &Theme) -> 
         footer::draw(&mut canvas, footer);
     }
     if theme.ascii {
-        ascii::reduce(canvas.buffer);
+        for cell in canvas.buffer.content.iter_mut().filter(|cell| !cell.symbol().is_ascii()) {
+            cell.set_char(cell.symbol().chars().next().map_or(' ', nearest_ascii));
+        }
     }
     canvas.hits
 }

@@ -12,7 +12,7 @@ const SPANS: [u64; 20] = [
     345_600, 604_800, 1_209_600,
 ];
 /// A live chart grows through the spans from the first of these to the second.
-const LIVE_SPANS: std::ops::RangeInclusive<u64> = 30..=600;
+const LIVE_SPANS: std::ops::RangeInclusive<u64> = 10..=600;
 
 /// A stretch of time on a chart.
 #[derive(Clone, Copy, Debug, PartialEq)]

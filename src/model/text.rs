@@ -27,6 +27,36 @@ fn moves_the_cursor(character: char) -> bool {
         || matches!(character, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
+/// The same text for a terminal that may not speak UTF-8, a character for a character.
+pub fn ascii(text: &str) -> Cow<'_, str> {
+    if text.is_ascii() { Cow::Borrowed(text) } else { text.chars().map(nearest_ascii).collect() }
+}
+
+pub fn nearest_ascii(character: char) -> char {
+    match character {
+        _ if character.is_ascii() => character,
+        '─' | '–' | '╌' | '▃' | '▄' => '-',
+        '━' | '▪' | '▒' | '▅' | '▆' => '=',
+        '│' | '┤' | '┊' | '┃' | '‖' | '▏' => '|',
+        '╭' | '╮' | '╰' | '╯' | '├' | '┴' | '✓' => '+',
+        '└' => '`',
+        '■' | '█' | '▇' => '#',
+        '▁' => '_',
+        '·' | '▂' => '.',
+        '▸' | '→' => '>',
+        '←' | '◂' => '<',
+        '↑' => '^',
+        '↓' => 'v',
+        '▲' | '◆' => '!',
+        '✕' | '×' => 'x',
+        '●' | '•' => '*',
+        '○' => 'o',
+        '≈' | '…' => '~',
+        '°' => ' ',
+        _ => '?',
+    }
+}
+
 /// A size, or `n/a`.
 pub fn size(bytes: Option<Bytes>) -> String {
     bytes.map_or_else(|| UNKNOWN.to_owned(), |bytes| bytes.to_string())

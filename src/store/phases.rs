@@ -10,6 +10,7 @@ use crate::model::{PhaseMark, Timestamp};
 const MAX_OPEN: usize = 64;
 /// Names that hold a step number would grow without end. Later ones show as no phase.
 const MAX_PATHS: usize = 4096;
+const INSTANT: std::time::Duration = std::time::Duration::from_micros(500);
 
 /// The innermost open phase over time, as far back as the budget allows.
 #[derive(Debug, Default)]
@@ -39,8 +40,9 @@ impl PhaseTrack {
         self.changes_until(to).saturating_sub(self.changes_until(from))
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.changes.is_empty()
+    /// Every phase, in the order of first appearance.
+    pub fn paths(&self) -> &[Arc<str>] {
+        &self.paths
     }
 
     pub(super) fn set_budget(&mut self, budget: usize) {
@@ -59,8 +61,9 @@ impl PhaseTrack {
         } else if let Some(index) = self.open.iter().rposition(|(scope, _)| *scope == mark.scope) {
             self.open.remove(index);
         }
-        // After the clock was set back, the changes that now lie in the future make way.
-        while self.changes.back().is_some_and(|(last, _)| *last >= time) {
+        // The instant between one phase and the next is no stretch of its own. And after the clock
+        // was set back, the changes that now lie in the future make way.
+        while self.changes.back().is_some_and(|(last, _)| last.plus(INSTANT) > time) {
             self.changes.pop_back();
         }
         push_bounded(&mut self.changes, (time, self.open.last().and_then(|open| open.1)), self.room);

@@ -8,6 +8,7 @@ pub mod figures;
 pub mod gauge;
 pub mod headline;
 pub mod heat_map;
+pub mod holders;
 pub mod phases;
 pub mod plot;
 pub mod table;

@@ -6,7 +6,7 @@ use ratatui::text::{Line, Span};
 
 use super::canvas::Canvas;
 use crate::model::text::{self, UNKNOWN};
-use crate::model::{Bytes, Health, Origin, Outlook, Severity, Timestamp};
+use crate::model::{Bytes, Health, Origin, Outlook, Process, Severity, Timestamp};
 use crate::store::{Point, Series};
 
 /// An age, rounded down so that it seldom changes.
@@ -150,6 +150,20 @@ impl Canvas<'_, '_> {
 
     pub fn has_ended(&self, series: &Series) -> bool {
         self.tracked.store.has_stopped(series) || self.state.roster.standing(series.id).is_dead()
+    }
+
+    /// A process's command without the program's folder, which would crowd out its arguments.
+    pub fn command(&self, process: &Process) -> Span<'static> {
+        match process.command.as_deref().filter(|command| !command.is_empty()).or(process.name.as_deref()) {
+            Some(command) => {
+                let program = command.split(' ').next().filter(|program| program.starts_with('/'));
+                Span::raw(
+                    command[program.and_then(|program| program.rfind('/')).map_or(0, |slash| slash + 1)..]
+                        .to_owned(),
+                )
+            }
+            None => Span::styled("not visible from here", self.theme.muted),
+        }
     }
 
     /// A time of day.

@@ -8,7 +8,7 @@ use crate::model::Pool;
 use crate::store::Series;
 use crate::ui::canvas::{Canvas, inset, last_row, take_bottom, take_right, take_top};
 use crate::ui::dialogs::editor;
-use crate::ui::widgets::{alerts, chart, devices, figures, headline, phases};
+use crate::ui::widgets::{alerts, chart, devices, figures, headline, holders, phases};
 
 /// From this height on, the table and the alerts have frames of their own.
 const ROOMY: u16 = 32;
@@ -66,17 +66,10 @@ fn bare_lists(canvas: &mut Canvas, area: &mut Rect) {
 
 fn framed_lists(canvas: &mut Canvas, area: &mut Rect, focus: &Series) {
     let (theme, rows) = (canvas.theme, &canvas.state.roster.in_order);
-    let height = (area.height / 6).clamp(6, 10);
+    let height = (area.height / 5).clamp(6, 11);
     let mut bottom = take_bottom(area, height);
-    let phases = canvas.tracked.analyst.phases(focus.id);
-    if bottom.width >= 130 && !phases.is_empty() {
-        let width = (bottom.width * 2 / 5).min(76);
-        let inner = canvas.panel(
-            take_right(&mut bottom, width),
-            format!("Phases of {}", focus.origin.subject()),
-            theme.border,
-        );
-        phases::table(canvas, inner, &phases);
+    if bottom.width >= 130 {
+        beside_alerts(canvas, &mut bottom, focus);
     }
     let (title, alerts) = alerts::lines(canvas, usize::from(height - 2));
     let inner = canvas.panel(bottom, title, theme.border);
@@ -104,4 +97,20 @@ fn framed_lists(canvas: &mut Canvas, area: &mut Rect, focus: &Series) {
     );
     let shown = devices::draw(canvas, inner, rows, true);
     canvas.label(last_row(frame), Line::default(), shown);
+}
+
+/// The charted series' phases; without any, the processes that hold its memory.
+fn beside_alerts(canvas: &mut Canvas, area: &mut Rect, focus: &Series) {
+    let (width, subject) = ((area.width * 2 / 5).min(76), focus.origin.subject());
+    let phases = canvas.tracked.analyst.phases(focus.id);
+    let holders = holders::of(canvas, focus);
+    if !phases.is_empty() {
+        let inner =
+            canvas.panel(take_right(area, width), format!("Phases of {subject}"), canvas.theme.border);
+        phases::table(canvas, inner, &phases);
+    } else if !holders.is_empty() {
+        let inner =
+            canvas.panel(take_right(area, width), format!("Who holds {subject}"), canvas.theme.border);
+        holders::draw(canvas, inner, &holders);
+    }
 }

@@ -95,17 +95,7 @@ fn devices(process: &Process) -> String {
 }
 
 fn command(canvas: &Canvas, row: &ProcessRow, _: u16) -> Line<'static> {
-    let command = row.process.command.as_deref().filter(|command| !command.is_empty());
-    let text = match command.or(row.process.name.as_deref()) {
-        // The folder of the program would crowd out its arguments. Enter shows all of it.
-        Some(command) if command.starts_with('/') => {
-            let program = command.split(' ').next().unwrap_or_default();
-            Span::raw(command[program.rfind('/').map_or(0, |slash| slash + 1)..].to_owned())
-        }
-        Some(command) => Span::raw(command.to_owned()),
-        None => Span::styled("not visible from here", canvas.theme.muted),
-    };
-    vec![Span::styled(row.branch.clone(), canvas.theme.border), text].into()
+    vec![Span::styled(row.branch.clone(), canvas.theme.border), canvas.command(row.process)].into()
 }
 
 /// Shared pages count once in PSS. Where only RSS can be read, the total is marked.

@@ -19,13 +19,13 @@ const TIME_STEPS: [i64; 20] = [
 pub fn sizes(canvas: &mut Canvas, gutter: Rect, plot: &Plot, (bottom, top): (f64, f64)) {
     let (theme, x) = (canvas.theme, gutter.right().saturating_sub(1));
     gutter.rows().for_each(|row| canvas.set(x, row.y, '│', theme.border));
-    let power = ((top / 1.5).max(1.0).log2() / 10.0) as usize;
+    let power = ((top * 1.024).max(1.0).log2() / 10.0) as usize;
     let (unit, name) =
         (1024_f64.powi(power.min(5) as i32), ["B", "KiB", "MiB", "GiB", "TiB", "PiB"][power.min(5)]);
-    let ticks = (f64::from(gutter.height) / if gutter.height < 12 { 1.6 } else { 2.5 }).max(1.0);
+    let ticks = (f64::from(gutter.height) / if gutter.height < 12 { 2.0 } else { 2.6 }).max(2.0);
     let least = (top - bottom) / unit / ticks;
     let decade = 10_f64.powf(least.log10().floor());
-    let step = [1.0, 2.0, 5.0, 10.0]
+    let step = [1.0, 2.0, 3.0, 5.0, 10.0]
         .into_iter()
         .map(|multiple| multiple * decade)
         .find(|step| *step >= least)

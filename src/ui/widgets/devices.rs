@@ -102,7 +102,7 @@ fn memory<'c>(rows: &[&Series]) -> Columns<'c> {
     keep([
         (true, bar.growing_to(48)),
         (limits, percent),
-        (allocators, size("allocated", 0, |point| point.allocated)),
+        (allocators, size("allocated", 0, if drivers { |point| point.allocated } else { Point::pressing })),
         (allocators, size("reserved", 3, |point| point.reserved)),
         (drivers || outside, size("used", if drivers { 0 } else { 6 }, |point| point.used)),
         (limits, size("limit", if allocators { 6 } else { 3 }, |point| point.limit)),

@@ -113,7 +113,8 @@ fn memory(canvas: &Canvas, series: &Series, entries: &mut Entries, room: u16) {
         None => entries.add_known(
             11,
             "phase",
-            (!phases.is_empty()).then(|| phases.innermost().map_or("–".to_owned(), ToString::to_string)),
+            (!phases.paths().is_empty())
+                .then(|| phases.innermost().map_or("–".to_owned(), ToString::to_string)),
         ),
     }
 }

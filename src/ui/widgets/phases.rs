@@ -1,24 +1,30 @@
 //! Phases: a band under the chart, and a table.
 
 use ratatui::layout::Rect;
-use ratatui::text::Line;
+use ratatui::text::{Line, Span};
 
 use super::table::{Column, Table, longest};
 use crate::app::Window;
 use crate::model::text::{self, UNKNOWN};
 use crate::model::{PhaseFigures, Timestamp};
-use crate::store::Series;
-use crate::ui::canvas::{Canvas, width};
+use crate::store::{PhaseTrack, Series};
+use crate::ui::canvas::Canvas;
 use crate::ui::words;
 
-/// With more changes than this for each cell, the band would show chance rather than phases.
-const DENSEST: usize = 2;
+/// Whether the phases of `from..to` are wide enough to see. Else a band would show only chance.
+fn is_legible(track: &PhaseTrack, (from, to): (Timestamp, Timestamp), cells: u16) -> bool {
+    track.changes_between(from, to) <= usize::from(cells) * 2 / 3
+}
 
 /// Whether the plot should give up a row. A low plot does only if there are phases to be seen.
 pub fn has_band(canvas: &Canvas, series: &Series, window: Window, plot: Rect) -> bool {
     let track = &canvas.tracked.store.session_of(series).phases;
-    let legible = track.changes_between(window.from, window.to) <= DENSEST * usize::from(plot.width);
-    !track.is_empty() && plot.height >= if legible { 6 } else { 12 }
+    !track.paths().is_empty()
+        && plot.height >= if is_legible(track, (window.from, window.to), plot.width) { 6 } else { 10 }
+}
+
+fn short(path: &str) -> &str {
+    path.rsplit(" / ").next().unwrap_or(path)
 }
 
 /// Draws the phases of `from..to` on `row`, as far as `until`.
@@ -33,28 +39,32 @@ pub fn band(
     if row.is_empty() {
         return;
     }
-    if session.phases.changes_between(from, to) > DENSEST * usize::from(row.width) {
-        canvas.rule(row, ['─', '─'], theme.border);
-        return canvas.centre(row, &[Line::styled(" + zooms in on the phases ", theme.muted)]);
+    if !is_legible(&session.phases, (from, to), row.width) {
+        let names = session
+            .phases
+            .paths()
+            .iter()
+            .take(8)
+            .enumerate()
+            .map(|(number, path)| Span::styled(format!(" {}", short(path)), theme.nth(number)));
+        canvas.put(row, &[Span::styled("+ shows phases:", theme.muted)].into_iter().chain(names).collect());
+        return;
     }
     let until = session.span.map_or(until, |(_, last)| last.min(until));
     let middle =
         |cell: u16| from.plus(to.since(from).mul_f64((f64::from(cell) + 0.5) / f64::from(row.width)));
-    let cells: Vec<_> = (0..row.width)
-        .map(|cell| Some(middle(cell)).filter(|time| *time <= until).and_then(|time| session.phases.at(time)))
-        .collect();
+    let phase =
+        |cell: u16| Some(middle(cell)).filter(|time| *time <= until).and_then(|time| session.phases.at(time));
     let mut x = row.x;
-    for run in cells.chunk_by(|a, b| a == b) {
+    for run in (0..row.width).map(phase).collect::<Vec<_>>().chunk_by(|a, b| a == b) {
         let area = Rect { x, width: run.len() as u16, ..row };
         x = area.right();
         let Some((path, number)) = run[0] else { continue };
-        let (style, name) = (theme.nth(number), path.rsplit(" / ").next().unwrap_or_default());
-        // Each stretch begins with its name, or as much of it as fits, so colour is not needed.
-        let fits = width(&name.into()) < area.width;
-        let label: String =
-            name.chars().take(if fits { usize::MAX } else { run.len().div_ceil(2) }).collect();
-        (area.x..area.right()).for_each(|x| canvas.set(x, row.y, '━', style));
-        canvas.put(area, &Line::styled(label, style));
+        // A stretch holds as much of its name as fits, so colour is not needed to tell it.
+        let (style, name) =
+            (theme.nth(number).reversed(), short(path).chars().take(run.len()).collect::<String>());
+        (area.x..area.right()).for_each(|x| canvas.set(x, row.y, ' ', style));
+        canvas.centre(area, &[Line::styled(name, style)]);
     }
 }
 

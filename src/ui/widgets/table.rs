@@ -17,6 +17,8 @@ pub struct Column<'c, R> {
     width: u16,
     widest: u16,
     right: bool,
+    /// The blank cells after it.
+    gap: u16,
     /// Columns with greater numbers are dropped first; 0 is never dropped.
     rank: u8,
     cell: Cell<'c, R>,
@@ -30,7 +32,15 @@ impl<'c, R> Column<'c, R> {
         rank: u8,
         cell: impl Fn(&Canvas, &R, u16) -> Line<'static> + 'c,
     ) -> Self {
-        Self { title: title.to_owned(), width, widest: width, right: false, rank, cell: Box::new(cell) }
+        Self {
+            title: title.to_owned(),
+            width,
+            widest: width,
+            right: false,
+            gap: 0,
+            rank,
+            cell: Box::new(cell),
+        }
     }
 
     pub fn figure(
@@ -65,15 +75,15 @@ impl<R> Table<'_, '_, R> {
     /// Draws the titles and as many rows as fit. Says which rows those were, if not all.
     pub fn draw(mut self, canvas: &mut Canvas, mut area: Rect) -> Line<'static> {
         let marker = if self.selected.is_some() { MARKER } else { 0 };
-        let gap = self.fit(area.width.saturating_sub(marker));
+        self.fit(area.width.saturating_sub(marker));
         let titles = take_top(&mut area, 1);
         let page = usize::from(area.height).max(1);
         let first = (self.selected.unwrap_or(0) / page * page).min(self.rows.len().saturating_sub(page));
         let muted = canvas.theme.muted;
-        self.draw_row(canvas, titles, (marker, gap), |_, column| Line::styled(column.title.clone(), muted));
+        self.draw_row(canvas, titles, marker, |_, column| Line::styled(column.title.clone(), muted));
         for (row, (index, data)) in area.rows().zip(self.rows.iter().enumerate().skip(first)) {
             let selected = self.selected == Some(index);
-            self.draw_row(canvas, row, (marker, gap), |canvas, column| {
+            self.draw_row(canvas, row, marker, |canvas, column| {
                 let cell = (column.cell)(canvas, data, column.width);
                 if selected { cell.patch_style(canvas.theme.strong) } else { cell }
             });
@@ -97,7 +107,7 @@ impl<R> Table<'_, '_, R> {
         &self,
         canvas: &mut Canvas,
         mut row: Rect,
-        (marker, gap): (u16, u16),
+        marker: u16,
         cell: impl Fn(&Canvas, &Column<R>) -> Line<'static>,
     ) {
         take_left(&mut row, marker);
@@ -108,20 +118,26 @@ impl<R> Table<'_, '_, R> {
             } else {
                 canvas.put(area, &line);
             }
-            take_left(&mut row, gap);
+            take_left(&mut row, column.gap);
         }
     }
 
-    /// Settles the columns and their widths, and gives the gap between them.
-    fn fit(&mut self, room: u16) -> u16 {
-        let gap = if room < 100 { 1 } else { GAP };
-        let needed = |columns: &[Column<R>]| {
-            columns.iter().map(|column| column.width + gap).sum::<u16>().saturating_sub(gap)
-        };
-        while needed(&self.columns) > room {
+    /// Settles the columns, their widths and the gaps between them.
+    fn fit(&mut self, room: u16) {
+        let needed =
+            |columns: &[Column<R>]| columns.iter().map(|column| column.width + column.gap).sum::<u16>();
+        loop {
+            for index in 0..self.columns.len() {
+                // Where room is short, only a figure and the text right after it need the full gap.
+                let touches = |next: &Column<R>| room >= 100 || self.columns[index].right && !next.right;
+                self.columns[index].gap =
+                    self.columns.get(index + 1).map_or(0, |next| if touches(next) { GAP } else { 1 });
+            }
             let droppable = self.columns.iter().enumerate().filter(|(_, column)| column.rank > 0);
-            let Some((index, _)) = droppable.max_by_key(|(_, column)| column.rank) else { break };
-            self.columns.remove(index);
+            match droppable.max_by_key(|(_, column)| column.rank) {
+                Some((index, _)) if needed(&self.columns) > room => drop(self.columns.remove(index)),
+                _ => break,
+            }
         }
         let mut spare = room.saturating_sub(needed(&self.columns));
         while spare > 0 && self.columns.iter().any(|column| column.width < column.widest) {
@@ -132,6 +148,5 @@ impl<R> Table<'_, '_, R> {
                 spare -= 1;
             }
         }
-        gap
     }
 }
