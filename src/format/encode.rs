@@ -63,7 +63,7 @@ pub enum Cell<'a> {
     Json(&'a [u8]),
 }
 
-/// Appends the event as one v4 record, without a newline.
+/// Appends the event as one v4 record in ASCII, without a newline.
 pub fn write_record(event: &Event, out: &mut Vec<u8>) {
     let start = out.len();
     with_cells(event, |cells| {
@@ -78,7 +78,7 @@ pub fn write_record(event: &Event, out: &mut Vec<u8>) {
         }
     });
     out.push(b'}');
-    keep_on_one_line(out, start);
+    keep_to_one_ascii_line(out, start);
 }
 
 /// Shows `look` the values of the event's record, in the order of [`COLUMNS`].
@@ -245,18 +245,21 @@ fn write_json<T: Serialize + ?Sized>(out: &mut Vec<u8>, value: &T) {
     serde_json::to_writer(out, value).ok();
 }
 
-/// The package splits lines on three characters that `serde_json` writes raw, and metadata from
-/// elsewhere may have line breaks between its tokens.
-fn keep_on_one_line(out: &mut Vec<u8>, start: usize) {
-    let record = &out[start..];
-    if record.is_ascii() && memchr::memchr2(b'\n', b'\r', record).is_none() {
+/// The package splits lines on some characters that `serde_json` writes raw, and refuses a whole
+/// sink whose last line was torn inside a character. Metadata may have line breaks between tokens.
+fn keep_to_one_ascii_line(out: &mut Vec<u8>, start: usize) {
+    if out[start..].is_ascii() && memchr::memchr2(b'\n', b'\r', &out[start..]).is_none() {
         return;
     }
-    let line = String::from_utf8_lossy(record)
-        .replace(['\n', '\r'], " ")
-        .replace('\u{85}', "\\u0085")
-        .replace('\u{2028}', "\\u2028")
-        .replace('\u{2029}', "\\u2029");
-    out.truncate(start);
-    out.extend_from_slice(line.as_bytes());
+    for character in String::from_utf8_lossy(&out.split_off(start)).chars() {
+        match character {
+            '\n' | '\r' => out.push(b' '),
+            ..'\u{80}' => out.push(character as u8),
+            _ => {
+                for unit in character.encode_utf16(&mut [0; 2]) {
+                    out.extend_from_slice(format!("\\u{unit:04x}").as_bytes());
+                }
+            }
+        }
+    }
 }

@@ -1,15 +1,135 @@
-//! Not built yet.
+//! Files as a source: loads what is there, then tails it.
 
+mod folder;
+mod names;
+mod outlet;
+mod position;
+mod pump;
+mod reader;
+mod roots;
+mod stream;
+mod tail;
+mod watch;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+
+use self::outlet::Outlet;
+use self::reader::{Age, Reader};
+use self::roots::Roots;
+use self::watch::Watch;
 use super::{Feed, Source};
+use crate::model::SourceState;
 
-pub struct Follow;
+const STARTING: SourceState = SourceState::Loading { done: 0, total: None };
+
+/// JSONL files, sinks, folders of them, exports, bundles and standard input.
+pub struct Follow {
+    paths: Vec<PathBuf>,
+    manner: Manner,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Manner {
+    Once,
+    Tail,
+    /// As on a network file system, where no notification ever comes.
+    #[cfg(test)]
+    Poll,
+}
 
 impl Follow {
-    pub fn new(_: Vec<std::path::PathBuf>) -> Self {
-        Self
+    /// Follows the paths for as long as the feed is open, and waits for those that do not exist.
+    pub fn new(paths: Vec<PathBuf>) -> Self {
+        Self { paths, manner: Manner::Tail }
+    }
+
+    /// Reads the paths as [`read`] does, and then is `Ended` or `Failed`.
+    pub fn once(paths: Vec<PathBuf>) -> Self {
+        Self { paths, manner: Manner::Once }
     }
 }
 
 impl Source for Follow {
-    fn start(&mut self, _feed: Feed) {}
+    fn start(&mut self, feed: Feed) {
+        let (paths, manner) = (self.paths.clone(), self.manner);
+        spawn(name_of(&paths), feed, move |feed| match manner {
+            Manner::Once => {
+                read(&paths, feed).map(|()| drop(feed.status(&name_of(&paths), SourceState::Ended)))
+            }
+            _ => follow(&paths, feed, manner == Manner::Tail),
+        });
+    }
 }
+
+/// Reads everything that the paths hold now, on this thread. A path that is missing, or that
+/// holds no record, is an error.
+pub fn read(paths: &[PathBuf], feed: &Feed) -> Result<(), String> {
+    let (streams, files): (Vec<_>, Vec<_>) = paths.iter().cloned().partition(|path| stream::is_stream(path));
+    let mut reader = Reader::new(Outlet::new(feed.clone(), name_of(paths)), Age::Final);
+    let mut roots = Roots::new(&files);
+    roots.all_exist()?;
+    roots.pass(&mut reader, None);
+    roots.verdict(&mut reader.outlet)?;
+    streams.iter().try_for_each(|path| stream::read(path, &mut reader))?;
+    reader.outlet.flush();
+    Ok(())
+}
+
+/// Runs `work` on a thread of its own, under a status that ends as `Failed` if it does.
+fn spawn(name: String, feed: Feed, work: impl FnOnce(&Feed) -> Result<(), String> + Send + 'static) {
+    feed.status(&name, STARTING);
+    std::thread::spawn(move || {
+        let outcome = catch_unwind(AssertUnwindSafe(|| work(&feed)));
+        if let Err(why) =
+            outcome.unwrap_or_else(|_| Err("reading stopped at a fault of this program".to_owned()))
+        {
+            feed.status(&name, SourceState::Failed(why));
+        }
+    });
+}
+
+fn follow(paths: &[PathBuf], feed: &Feed, notified: bool) -> Result<(), String> {
+    let (mut streams, files): (Vec<_>, Vec<_>) =
+        paths.iter().cloned().partition(|path| stream::is_stream(path));
+    let follow_stream = |path: &Path, name: String, feed: &Feed| {
+        let mut reader = Reader::new(Outlet::new(feed.clone(), name), Age::History);
+        stream::read(path, &mut reader).map(|()| reader.outlet.set_state(SourceState::Ended))
+    };
+    // A stream blocks, so each has a thread. With no files to watch, one of them has this one.
+    let own_stream = streams.pop_if(|_| files.is_empty());
+    for path in streams {
+        let name = display(&path);
+        spawn(name.clone(), feed.clone(), move |feed| follow_stream(&path, name, feed));
+    }
+    if let Some(path) = own_stream {
+        return follow_stream(&path, name_of(paths), feed);
+    }
+    let mut reader = Reader::new(Outlet::new(feed.clone(), name_of(paths)), Age::History);
+    let (mut roots, mut watch) = (Roots::new(&files), Watch::new(notified));
+    let mut changed = None;
+    while !feed.is_closed() {
+        roots.pass(&mut reader, changed.as_ref());
+        let state = roots.state(&mut reader.outlet);
+        reader.outlet.set_state(state);
+        reader.age = Age::Live;
+        changed = watch.wait(&roots);
+    }
+    Ok(())
+}
+
+fn display(path: &Path) -> String {
+    if path == Path::new("-") { "standard input".to_owned() } else { path.display().to_string() }
+}
+
+/// What the status and reports call the paths.
+pub fn name_of(paths: &[PathBuf]) -> String {
+    match paths {
+        [] => String::new(),
+        [only] => display(only),
+        [first, others @ ..] => format!("{} and {} more", display(first), others.len()),
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,1 @@
+//! The decoders, against each other and against the encoder.

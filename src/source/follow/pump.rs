@@ -1,0 +1,158 @@
+//! Decodes blocks of lines on a few threads, and hands on their batches in order.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use crate::format::decode::{Batch, CUT_SHORT, Decoder, Defaults, Origins};
+use crate::format::lines::{BLOCK, Block, Lines};
+
+/// The cores of a training node have other work, and the store takes events on one thread anyway.
+const MAX_THREADS: usize = 4;
+
+/// Says whether more batches are wanted.
+pub type Take<'a> = dyn FnMut(Batch) -> bool + Send + 'a;
+
+pub struct Pump {
+    pub origins: Origins,
+    /// Kept from file to file, with the shapes that they have learnt.
+    workers: Vec<(Decoder, Block)>,
+}
+
+impl Pump {
+    pub fn new() -> Self {
+        let origins = Origins::default();
+        Self { workers: vec![(Decoder::new(origins.clone()), Block::default())], origins }
+    }
+
+    /// Decodes what follows the last line end. The error says that it is half a record.
+    pub fn last_line(&mut self, lines: &dyn Lines, defaults: &Defaults) -> Result<Batch, String> {
+        let batch = self.workers[0].0.decode(lines.unfinished(), defaults);
+        if batch.events.is_empty() && batch.examples.iter().any(|line| line.reason == CUT_SHORT) {
+            return Err("the last line is unfinished and was left out".to_owned());
+        }
+        Ok(batch)
+    }
+
+    /// [`Self::run`] for an input that will not grow. Gives what the user should know about it.
+    pub fn run_to_the_end(
+        &mut self,
+        lines: &mut dyn Lines,
+        defaults: &Defaults,
+        take: &mut Take<'_>,
+    ) -> io::Result<Option<String>> {
+        self.run(lines, defaults, take)?;
+        Ok(self.last_line(lines, defaults).map(take).err().or_else(|| lines.caveat()))
+    }
+
+    /// Reads all whole lines. Threads are only started once there has been enough to share.
+    pub fn run(&mut self, lines: &mut dyn Lines, defaults: &Defaults, take: &mut Take<'_>) -> io::Result<()> {
+        let (decoder, block) = &mut self.workers[0];
+        let mut read = 0;
+        while read < 2 * BLOCK {
+            let more = lines.fill(block);
+            read += block.lines().len();
+            if !(block.lines().is_empty() || take(decoder.decode(block.lines(), defaults))) || !more? {
+                return Ok(());
+            }
+        }
+        if self.workers.len() == 1 {
+            let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+            self.workers.resize_with(threads, || (Decoder::new(self.origins.clone()), Block::default()));
+        }
+        let shared = Shared {
+            intake: Mutex::new(Intake { lines, next: 0, end: None }),
+            queue: Mutex::new(Queue { ready: BTreeMap::new(), next: 0, take: Some(take), stopped: false }),
+            room: Condvar::new(),
+            backlog: self.workers.len(),
+        };
+        std::thread::scope(|scope| {
+            let (own, others) = self.workers.split_at_mut(1);
+            for (decoder, block) in others {
+                // Without another thread, this one does it all.
+                std::thread::Builder::new()
+                    .spawn_scoped(scope, || shared.work(decoder, block, defaults))
+                    .ok();
+            }
+            shared.work(&mut own[0].0, &mut own[0].1, defaults);
+        });
+        shared.intake.into_inner().end.unwrap_or(Ok(()))
+    }
+}
+
+struct Intake<'a> {
+    lines: &'a mut dyn Lines,
+    next: u64,
+    end: Option<io::Result<()>>,
+}
+
+struct Queue<'a, 'b> {
+    /// Batches that wait for an earlier one.
+    ready: BTreeMap<u64, Batch>,
+    next: u64,
+    /// `None` while a thread is handing on batches.
+    take: Option<&'a mut Take<'b>>,
+    stopped: bool,
+}
+
+struct Shared<'a, 'b> {
+    intake: Mutex<Intake<'a>>,
+    queue: Mutex<Queue<'a, 'b>>,
+    room: Condvar,
+    backlog: usize,
+}
+
+impl Shared<'_, '_> {
+    /// Each thread decodes the block that it has read, which is then still in its cache.
+    fn work(&self, decoder: &mut Decoder, block: &mut Block, defaults: &Defaults) {
+        let _guard = StopOnPanic(self);
+        while let Some(number) = self.read(block) {
+            if !self.hand_on(number, decoder.decode(block.lines(), defaults)) {
+                return;
+            }
+        }
+    }
+
+    fn read(&self, block: &mut Block) -> Option<u64> {
+        let mut intake = self.intake.lock();
+        if intake.end.is_some() {
+            return None;
+        }
+        intake.end = intake.lines.fill(block).map(|more| (!more).then_some(())).transpose();
+        intake.next += 1;
+        Some(intake.next - 1)
+    }
+
+    /// Leaves the batch for whichever thread is handing on, or else does that itself.
+    fn hand_on(&self, number: u64, batch: Batch) -> bool {
+        let mut queue = self.queue.lock();
+        queue.ready.insert(number, batch);
+        if let Some(take) = queue.take.take() {
+            while !queue.stopped
+                && let next = queue.next
+                && let Some(batch) = queue.ready.remove(&next)
+            {
+                let wanted = MutexGuard::unlocked(&mut queue, || take(batch));
+                queue.next += 1;
+                queue.stopped |= !wanted;
+                self.room.notify_all();
+            }
+            queue.take = Some(take);
+        }
+        self.room.wait_while(&mut queue, |queue| queue.ready.len() > self.backlog && !queue.stopped);
+        !queue.stopped
+    }
+}
+
+/// The other threads would wait for ever for the batch of one that panicked.
+struct StopOnPanic<'s, 'a, 'b>(&'s Shared<'a, 'b>);
+
+impl Drop for StopOnPanic<'_, '_, '_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.0.queue.lock().stopped = true;
+            self.0.room.notify_all();
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! What all the files of one source share: the decoders, the outlet, and what has been read.
+
+use std::io;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use rustix::process::{Resource, getrlimit};
+
+use super::outlet::Outlet;
+use super::pump::Pump;
+use crate::format::bundle::Failure;
+use crate::format::decode::Batch;
+use crate::format::input::EXPECTED;
+use crate::model::{Event, Origin, SessionId, SkippedLine, Timestamp};
+
+/// A bundle is written within this time of the OOM event that it is about.
+const BUNDLE_DELAY: Duration = Duration::from_secs(10);
+
+/// When what is being read was written.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Age {
+    /// Before the start, and nothing later will be read.
+    Final,
+    History,
+    Live,
+}
+
+/// What came of reading one file.
+#[derive(Default)]
+pub struct Tally {
+    pub events: u64,
+    pub first_skipped: Option<SkippedLine>,
+    /// Why some or all of it could not be read.
+    pub problem: Option<String>,
+    /// Whether the problem makes even what was read unfit to report.
+    pub fatal: bool,
+}
+
+impl Tally {
+    pub fn count(&mut self, batch: &Batch) {
+        self.events += batch.events.len() as u64;
+        if self.first_skipped.is_none() {
+            self.first_skipped = batch.examples.first().cloned();
+        }
+    }
+
+    /// A file that is cut short still holds what came before the cut.
+    pub fn end(&mut self, outcome: io::Result<Option<String>>) {
+        self.fatal = outcome.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::UnexpectedEof);
+        self.problem = outcome.unwrap_or_else(|error| Some(error.to_string()));
+    }
+
+    /// Why the file is of no use, if it is not.
+    pub fn failure(&self) -> Option<String> {
+        let cause = match (&self.problem, &self.first_skipped) {
+            (problem, _) if self.fatal => return problem.clone(),
+            _ if self.events > 0 => return None,
+            (Some(problem), _) => format!(" ({problem})"),
+            (None, Some(skipped)) => format!(" (line {}: {})", skipped.line, skipped.reason),
+            (None, None) => String::new(),
+        };
+        Some(format!("no usable record{cause}; {EXPECTED}"))
+    }
+
+    /// Whether nothing at all was found, not even a bad line.
+    pub fn is_blank(&self) -> bool {
+        self.events == 0 && self.first_skipped.is_none() && !self.fatal
+    }
+}
+
+pub struct Reader {
+    pub pump: Pump,
+    pub outlet: Outlet,
+    pub age: Age,
+    /// How many more files may be kept open between reads.
+    pub spare_descriptors: usize,
+    pub copies: Copies,
+    pub failures: Failures,
+}
+
+impl Reader {
+    pub fn new(outlet: Outlet, age: Age) -> Self {
+        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let spare_descriptors = if age == Age::Final { 0 } else { (limit / 8).min(64) as usize };
+        Self {
+            pump: Pump::new(),
+            outlet,
+            age,
+            spare_descriptors,
+            copies: Copies::default(),
+            failures: Failures::default(),
+        }
+    }
+}
+
+/// Bundles and exports beside a sink repeat its events. This knows up to when each session of each
+/// rank has been read from them, or that it comes from JSONL, which is read to its end.
+#[derive(Default)]
+pub struct Copies(HashMap<(SessionId, u32), Timestamp>);
+
+impl Copies {
+    /// What a file of copies that is read now must leave out.
+    pub fn so_far(&mut self, pump: &Pump) -> Self {
+        for origin in pump.origins.all() {
+            self.0.entry(Self::key(&origin)).or_insert(Timestamp(i64::MAX));
+        }
+        Self(self.0.clone())
+    }
+
+    pub fn has_session(&self, id: &str) -> bool {
+        self.0.keys().any(|(session, _)| session.name() == Some(id))
+    }
+
+    /// Drops the events that `earlier` covers, and notes the others.
+    pub fn keep_new(&mut self, events: &mut Vec<Event>, earlier: &Self) {
+        events.retain(|event| {
+            let key = Self::key(&event.origin);
+            let is_new = earlier.0.get(&key).is_none_or(|until| event.time > *until);
+            let until = self.0.entry(key).or_insert(event.time);
+            *until = event.time.max(*until);
+            is_new
+        });
+    }
+
+    fn key(origin: &Origin) -> (SessionId, u32) {
+        (origin.session.clone(), origin.identity.rank)
+    }
+}
+
+/// The OOM bundles that were found, by session, which explain the OOM events of its sink.
+#[derive(Default)]
+pub struct Failures(HashMap<String, Vec<Failure>>);
+
+impl Failures {
+    pub fn add(&mut self, session: &str, failure: Failure) {
+        self.0.entry(session.to_owned()).or_default().push(failure);
+    }
+
+    pub fn explain(&self, events: &mut [Event]) {
+        if self.0.is_empty() {
+            return;
+        }
+        for event in events.iter_mut().filter(|event| event.is_oom()) {
+            let failures = event.origin.session.name().and_then(|id| self.0.get(id)).into_iter().flatten();
+            let timed =
+                failures.filter_map(|failure| Some((failure.written?.0.abs_diff(event.time.0), failure)));
+            let nearest = timed.min_by_key(|(apart, _)| *apart);
+            if let Some((_, failure)) =
+                nearest.filter(|(apart, _)| Duration::from_nanos(*apart) < BUNDLE_DELAY)
+            {
+                failure.explain(event);
+            }
+        }
+    }
+}

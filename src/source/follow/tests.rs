@@ -1,0 +1,1 @@
+//! Following files that change under the reader.
