@@ -40,6 +40,7 @@ pub(super) const COMMAND: Command = Command {
         let duration = Arg::new("duration").long("duration").value_name("T").value_parser(parse_duration);
         dashboard::source_arguments(command)
             .arg(switch("stdout").help("Write each record to standard output, as a line of JSON"))
+            .arg(switch("relay").requires("stdout").hide(true))
             .arg(
                 duration
                     .allow_negative_numbers(true)
@@ -51,6 +52,9 @@ pub(super) const COMMAND: Command = Command {
 
 fn run(matches: &ArgMatches, mut settings: Settings) -> anyhow::Result<Exit> {
     dashboard::choose_source(matches, &mut settings)?;
+    if matches.get_flag("relay") {
+        return relay(&Settings { ssh: None, prometheus: None, ..settings });
+    }
     let source = crate::source::choose(&settings).map_err(anyhow::Error::msg)?;
     let session = Arc::new(TrackerSession::new(&settings, vec![source]));
     let mut watch = Watch::new(&session)?;
@@ -79,6 +83,16 @@ fn run(matches: &ArgMatches, mut settings: Settings) -> anyhow::Result<Exit> {
     watch.finish(move || closing.close(if ending == Ending::Signal { HURRIED } else { UNHURRIED }));
     teller.tell(&session);
     session.read(verdict)
+}
+
+/// What `--ssh` runs on each host: the sources that a dashboard there would show.
+fn relay(settings: &Settings) -> anyhow::Result<Exit> {
+    let mut sources = vec![crate::source::choose(settings).map_err(anyhow::Error::msg)?];
+    if sources[0].is_local() {
+        sources.extend(super::run::live_runs(settings));
+    }
+    crate::source::ssh::relay::run(crate::source::local_session(settings), sources);
+    Ok(Exit::Done)
 }
 
 fn serve_metrics(session: &Arc<TrackerSession>, settings: &Settings) -> anyhow::Result<Option<impl Sized>> {

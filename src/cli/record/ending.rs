@@ -78,7 +78,10 @@ impl Watch {
     /// Runs `close`. A further signal leaves it a second more, as `timeout` and `sudo` send two.
     pub fn finish(mut self, close: impl FnOnce() + Send + 'static) {
         let (done, finished) = oneshot::channel();
-        std::thread::spawn(move || done.send(close()));
+        std::thread::spawn(move || {
+            close();
+            done.send(())
+        });
         self.runtime.block_on(async {
             tokio::select! {
                 _ = finished => {}

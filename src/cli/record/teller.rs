@@ -35,7 +35,9 @@ impl Teller {
         if untold > alerts.len() as u64 {
             self.say(&format!("{} came too fast to list", count(untold - alerts.len() as u64, "alert")));
         }
-        alerts.iter().for_each(|alert| self.say(&line(alert)));
+        for alert in &alerts {
+            self.say(&line(alert));
+        }
         self.alerts_told += untold;
     }
 

@@ -9,6 +9,10 @@ use ureq::tls::{RootCerts, TlsConfig};
 
 /// A client for `url` that hands back every status, and trusts `roots`.
 pub fn agent(url: &str, roots: RootCerts, patience: Duration, redirects: u32) -> ureq::Agent {
+    #[expect(
+        deprecated,
+        reason = "it lacks post-quantum key exchange, but the other provider is a large C build"
+    )]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider).root_certs(roots).build();
     let config = ureq::Agent::config_builder()

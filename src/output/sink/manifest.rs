@@ -10,10 +10,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{folder, segment};
+use crate::format::manifest::{NAME as FILE, SINK_FORMAT as FORMAT};
 use crate::model::{SessionStatus, SessionSummary, Timestamp};
 
-const FILE: &str = "manifest.json";
-const FORMAT: &str = "stormlog.append_only_telemetry_sink";
 const VERSION: u64 = 2;
 /// A key that only our manifests have. The package drops it when it takes a sink over.
 const WRITER: &str = "writer";

@@ -1,0 +1,140 @@
+//! One run of `ssh`, from its start until it ends, falls silent or is no longer wanted.
+
+use std::io::Read;
+use std::process::{Child, ChildStderr, ChildStdout};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::command::Launcher;
+use super::receiver::Receiver;
+use crate::model::Timestamp;
+use crate::model::text::span;
+use crate::output::hooks::detached;
+use crate::source::Feed;
+
+const LOGIN_PATIENCE: Duration = Duration::from_secs(30);
+/// The other end sends a heartbeat every second.
+const SILENCE_PATIENCE: Duration = Duration::from_secs(15);
+/// How long ssh gets to say why, once its output has ended.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+const STDERR_KEPT: usize = 4096;
+
+/// A host's running `ssh`, where another thread can end it.
+#[derive(Default)]
+pub struct Slot(Mutex<Option<Child>>);
+
+impl Slot {
+    pub fn kill(&self) {
+        if let Some(mut child) = self.0.lock().take() {
+            detached::kill(&mut child);
+        }
+    }
+
+    /// The exit code, if ssh ends by itself in time.
+    fn exit_code(&self) -> Option<i32> {
+        let began = Instant::now();
+        while began.elapsed() < LAST_WORDS {
+            let mut slot = self.0.lock();
+            if let Ok(Some(status)) = slot.as_mut()?.try_wait() {
+                *slot = None;
+                return status.code();
+            }
+            drop(slot);
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        None
+    }
+}
+
+/// Feeds what the host sends, and says why that ended. No process is left.
+pub fn run(launcher: &Launcher, slot: &Slot, receiver: &mut Receiver, feed: &Feed) -> String {
+    let pipes = {
+        // Under the lock, so that `kill` either finds the child or has closed the feed before.
+        let mut child = slot.0.lock();
+        if feed.is_closed() {
+            return String::new();
+        }
+        match launcher.command(receiver.alias()).spawn() {
+            Ok(spawned) => {
+                let child = child.insert(spawned);
+                child.stdout.take().zip(child.stderr.take())
+            }
+            Err(error) => return launcher.cannot_start(&error.to_string()),
+        }
+    };
+    let Some((stdout, stderr)) = pipes else { return String::new() };
+    let mut pipes = Pipes { stdout, stderr, said: Vec::new(), stderr_open: true };
+    let why = match pipes.pump(receiver, feed) {
+        Ok(()) => {
+            let code = slot.exit_code();
+            pipes.read_last_words();
+            launcher.explain(receiver.alias(), code, &String::from_utf8_lossy(&pipes.said))
+        }
+        Err(why) => why,
+    };
+    slot.kill();
+    why
+}
+
+struct Pipes {
+    stdout: ChildStdout,
+    stderr: ChildStderr,
+    /// The end of standard error.
+    said: Vec<u8>,
+    stderr_open: bool,
+}
+
+impl Pipes {
+    /// Reads until the output ends.
+    fn pump(&mut self, receiver: &mut Receiver, feed: &Feed) -> Result<(), String> {
+        let (mut block, mut patience) = (vec![0; 1 << 16], LOGIN_PATIENCE);
+        let mut deadline = Instant::now() + patience;
+        loop {
+            let [output, complaint] = self.wait(deadline.saturating_duration_since(Instant::now()));
+            if complaint {
+                self.listen();
+            }
+            if output {
+                let length = self.stdout.read(&mut block).unwrap_or(0);
+                let updates = receiver.take(&block[..length], Timestamp::now())?;
+                if length == 0 || !updates.is_empty() && !feed.send(updates) {
+                    return Ok(());
+                }
+                if receiver.is_greeted() && patience == LOGIN_PATIENCE {
+                    // What the login said is no reason for anything that comes later.
+                    patience = SILENCE_PATIENCE;
+                    self.said.clear();
+                }
+                deadline = Instant::now() + patience;
+            } else if Instant::now() >= deadline {
+                return Err(format!("no answer for {}", span(patience)));
+            }
+        }
+    }
+
+    /// Whether standard output, and standard error, can be read.
+    fn wait(&self, patience: Duration) -> [bool; 2] {
+        let mut pipes = [PollFd::new(&self.stdout, PollFlags::IN), PollFd::new(&self.stderr, PollFlags::IN)];
+        poll(&mut pipes[..=usize::from(self.stderr_open)], Timespec::try_from(patience).ok().as_ref()).ok();
+        pipes.map(|pipe| !pipe.revents().is_empty())
+    }
+
+    fn listen(&mut self) {
+        let mut block = [0; STDERR_KEPT];
+        let length = self.stderr.read(&mut block).unwrap_or(0);
+        self.stderr_open = length > 0;
+        self.said.extend(&block[..length]);
+        self.said.drain(..self.said.len().saturating_sub(STDERR_KEPT));
+    }
+
+    /// Takes what is in the pipe, without waiting for its end: a control master may keep it open.
+    fn read_last_words(&mut self) {
+        for _ in 0..16 {
+            if self.wait(Duration::ZERO)[1] {
+                self.listen();
+            }
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! What any source of other machines' figures needs: retries, their clocks, and marking what was missed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::model::text::span;
+use crate::model::{Event, EventKind, Origin, Timestamp};
+use crate::source::Update;
+
+/// Clocks nearer than this count as agreeing, since a message's delay looks the same.
+const TOLERANCE: Duration = Duration::from_secs(2);
+
+/// 1, 2, 4 … 30 s, after that many failures in a row.
+pub fn backoff(failures: u32) -> Duration {
+    Duration::from_secs((1 << failures.saturating_sub(1).min(5)).min(30))
+}
+
+/// What must be added to another machine's times to put them on this one's clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Skew(i64);
+
+impl Skew {
+    /// Takes in that the other clock read `theirs` at `ours`. Small changes are passed over.
+    pub fn measure(&mut self, theirs: Timestamp, ours: Timestamp) {
+        let seen = ours.0.saturating_sub(theirs.0);
+        let near = |other: i64| u128::from(seen.abs_diff(other)) <= TOLERANCE.as_nanos();
+        if !near(self.0) {
+            self.0 = if near(0) { 0 } else { seen };
+        }
+    }
+
+    pub fn apply(self, theirs: Timestamp) -> Timestamp {
+        Timestamp(theirs.0.saturating_add(self.0))
+    }
+
+    /// Tells the user that `machine`'s times are shifted, or that they no longer are.
+    pub fn warning(self, machine: &str) -> Update {
+        let size = span(Duration::from_nanos(self.0.unsigned_abs()));
+        let way = if self.0 > 0 { "behind" } else { "ahead" };
+        let text = format!("the clock of {machine} is {size} {way}; its times are shifted to this machine's");
+        Update::Warning { topic: format!("clock of {machine}"), text: Some(text).filter(|_| self.0 != 0) }
+    }
+}
+
+/// Says that a device's figures have stopped coming, which leaves a gap in its chart.
+pub fn lost(origin: &Arc<Origin>, time: Timestamp, why: &str) -> Event {
+    Event::new(time, EventKind::CollectorDegraded, Arc::clone(origin))
+        .with_context(why)
+        .with_metadata(&json!({ "collector_health_status": "unhealthy", "collector_last_error": why }))
+}
+
+pub fn regained(origin: &Arc<Origin>, time: Timestamp) -> Event {
+    Event::new(time, EventKind::CollectorRecovered, Arc::clone(origin))
+        .with_context("Figures are arriving again")
+        .with_metadata(&json!({ "collector_health_status": "healthy" }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::at;
+
+    #[test]
+    fn retries_double_up_to_half_a_minute() {
+        assert_eq!(
+            [1, 2, 3, 4, 5, 6, u32::MAX].map(|count| backoff(count).as_secs()),
+            [1, 2, 4, 8, 16, 30, 30]
+        );
+    }
+
+    #[test]
+    fn delay_is_not_taken_for_skew() {
+        let mut skew = Skew::default();
+        for (theirs, shift) in [(-0.8, 0.0), (-300.0, 300.0), (-301.0, 300.0), (1.0, 0.0)] {
+            skew.measure(at(theirs), at(0.0));
+            assert_eq!(skew.apply(at(0.0)), at(shift), "{theirs}");
+        }
+    }
+}
