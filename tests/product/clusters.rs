@@ -1,1 +1,5 @@
-//! Not built yet.
+//! Many hosts, with stand-ins for ssh and Prometheus. The second suite has the real ones.
+
+mod metrics;
+mod prometheus;
+mod ssh;
