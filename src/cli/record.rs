@@ -95,7 +95,10 @@ fn relay(settings: &Settings) -> anyhow::Result<Exit> {
     Ok(Exit::Done)
 }
 
-fn serve_metrics(session: &Arc<TrackerSession>, settings: &Settings) -> anyhow::Result<Option<impl Sized>> {
+pub(super) fn serve_metrics(
+    session: &Arc<TrackerSession>,
+    settings: &Settings,
+) -> anyhow::Result<Option<impl Sized>> {
     let Some(address) = settings.metrics else { return Ok(None) };
     let session = Arc::clone(session);
     let figures = |tracked: &Tracked| {
