@@ -129,7 +129,9 @@ def test_a_leak_fires_the_rule_and_reads_back_through_prometheus(binary, lab, wa
 
     soon = 'ALERTS{alertname="StormlogOutOfMemorySoon",alertstate="firing"}'
     firing = wait_for("the rule to fire", lambda: query(url, soon))
-    assert [(each["metric"]["host"], each["metric"]["rank"]) for each in firing] == [('no"de\\', "1")]
+    assert [(each["metric"]["host"], each["metric"]["rank"]) for each in firing] == [
+        ('no"de\\', "1")
+    ]
     page = get(f"http://{serving[1]}/metrics")
     subprocess.run(["promtool", "check", "metrics"], input=page, check=True)
     subprocess.run(["promtool", "check", "rules", RULES], check=True)
@@ -188,7 +190,9 @@ def test_a_week_of_history_fits_the_api_and_keeps_its_spike_and_its_gap(binary, 
     url = lab.prometheus()
 
     lab.start(binary, "record", "--prometheus", url, "--backfill=7d", "--sink=sink", log="told")
-    wait_for("the last sample", lambda: moments[-1] * 10**9 in (e["timestamp_ns"] for e in recorded()))
+    wait_for(
+        "the last sample", lambda: moments[-1] * 10**9 in (e["timestamp_ns"] for e in recorded())
+    )
     samples = [event for event in recorded() if event["event_type"] == "sample"]
     assert [event["device_used_bytes"] for event in samples].count(79000 * MIB) == 1
     assert {event["device_total_bytes"] for event in samples} == {81559 * MIB}
@@ -199,7 +203,16 @@ def test_a_week_of_history_fits_the_api_and_keeps_its_spike_and_its_gap(binary, 
 
 
 def test_https_and_a_bearer_token(binary, lab, wait_for):
-    key = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+    key = [
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "ec",
+        "-pkeyopt",
+        "ec_paramgen_curve:P-256",
+        "-nodes",
+    ]
     leaf = ["-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
     for name, more in [("ca", []), ("server", [*leaf, "-addext", "subjectAltName=IP:127.0.0.1"])]:
         files = ["-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.pem"]

@@ -94,7 +94,9 @@ def test_a_killed_connection_recovers_and_nothing_is_left(binary, ssh, wait_for)
         assert len(first) == 2
         for client in processes("ssh -F"):
             os.kill(client, signal.SIGKILL)
-        wait_for("both back", lambda: len({e["host"] for e in recorded("collector_recovered")}) == 2)
+        wait_for(
+            "both back", lambda: len({e["host"] for e in recorded("collector_recovered")}) == 2
+        )
         wait_for("the first relays to end", lambda: not set(first) & set(processes(os.getcwd())))
     assert not processes("ssh ")
     wait_for("the relays to end", lambda: not processes(os.getcwd()))
