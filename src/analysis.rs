@@ -1,32 +1,50 @@
 //! Conclusions from the store: alerts, leaks, forecasts and findings. No clock and no I/O.
+//!
+//! Each event moves a small state for its series (`watch`). A review compares the series, and
+//! writes the findings from that state alone.
 
 mod alert;
+mod blame;
+mod cache;
 mod clock;
+mod findings;
+mod floor;
+mod growth;
 mod latch;
+mod leak;
+mod life;
 pub mod oom;
+mod peaks;
+mod peers;
+mod phases;
 mod pressure;
+mod statistics;
+mod trend;
+mod watch;
 
 pub use pressure::would_fire;
 
-use self::clock::Clock;
-use self::pressure::{Mark, PressureGauge};
-use crate::model::{
-    Alert, Event, Finding, Levels, Now, Outlook, PhaseFigures, SeriesId, Severity, Thresholds,
-};
+use self::findings::Case;
+use self::leak::Leak;
+use self::life::Life;
+use self::peers::Peers;
+use self::watch::Watch;
+use crate::model::{Alert, Event, Finding, Now, Outlook, PhaseFigures, SeriesId, Severity, Thresholds};
 use crate::store::{Recorded, Store};
 
-#[derive(Debug)]
-struct Watch {
-    clock: Clock,
-    levels: Levels,
-    pressure: PressureGauge,
-}
+/// Changes of alert state, in order.
+pub type Alerts = Vec<(SeriesId, Alert)>;
 
 /// Follows a store event by event.
 #[derive(Debug, Default)]
 pub struct Analyst {
+    /// By series.
     watches: Vec<Watch>,
+    peers: Peers,
+    /// Those that the watches' levels come from.
     thresholds: Thresholds,
+    findings: Vec<Finding>,
+    changed_since_review: bool,
 }
 
 impl Analyst {
@@ -37,70 +55,110 @@ impl Analyst {
         recorded: Recorded,
         store: &Store,
         thresholds: &Thresholds,
-        alerts: &mut Vec<(SeriesId, Alert)>,
+        alerts: &mut Alerts,
     ) {
-        let Some(point) = recorded.point else { return };
-        self.adopt(store, thresholds, alerts);
+        self.changed_since_review = true;
+        if recorded.point.is_some() || recorded.series.0 >= self.watches.len() {
+            self.catch_up(store, thresholds, alerts);
+        }
         let (series, watch) = (store.series(recorded.series), &mut self.watches[recorded.series.0]);
-        let at = watch.clock.advance(event.time, series.interval());
-        let Some(value) = point.pressing().max(series.extras.interval_peak) else { return };
-        let (mark, old) = (Mark { at, value, limit: point.limit }, watch.pressure.state());
-        watch.pressure.update(mark, &watch.levels);
-        let new = watch.pressure.state();
-        if new != old {
-            alerts.push((series.id, alert::pressure(series, (old, new), mark, &watch.levels, event.time)));
+        match recorded.point {
+            Some(point) => watch.measure(event, point, series, alerts),
+            None => watch.note(event, series, store, alerts),
         }
     }
 
-    /// Renews the findings, and adds the alerts that time alone raises. Says whether the findings
+    /// Renews the findings, and adds the alerts that time alone raises. Says whether anything
     /// changed. It is called about once a second, and when loading ends.
-    pub fn review(
-        &mut self,
-        store: &Store,
-        thresholds: &Thresholds,
-        _now: Now,
-        alerts: &mut Vec<(SeriesId, Alert)>,
-    ) -> bool {
-        self.adopt(store, thresholds, alerts);
-        false
-    }
-
-    fn adopt(&mut self, store: &Store, thresholds: &Thresholds, alerts: &mut Vec<(SeriesId, Alert)>) {
-        for series in &store.all()[self.watches.len()..] {
-            let levels = *thresholds.of(&series.origin);
-            self.watches.push(Watch { clock: Clock::default(), levels, pressure: PressureGauge::default() });
-        }
-        if *thresholds == self.thresholds {
-            return;
-        }
-        self.thresholds = thresholds.clone();
+    pub fn review(&mut self, store: &Store, thresholds: &Thresholds, now: Now, alerts: &mut Alerts) -> bool {
+        self.catch_up(store, thresholds, alerts);
         for (series, watch) in store.all().iter().zip(&mut self.watches) {
-            let (levels, old) = (*thresholds.of(&series.origin), watch.pressure.state());
-            let mark = watch.pressure.move_levels(&watch.levels, &levels, series, watch.clock.seconds());
-            watch.levels = levels;
-            let (new, time) = (watch.pressure.state(), watch.clock.wall_at(watch.clock.seconds()));
-            if let Some(mark) = mark.filter(|_| new != old) {
-                alerts.push((series.id, alert::pressure(series, (old, new), mark, &levels, time)));
-            }
+            let pulse = watch.pulse.take(series, &watch.levels, store, now);
+            self.changed_since_review |= std::mem::replace(&mut watch.pulse, pulse) != pulse;
         }
+        if !std::mem::take(&mut self.changed_since_review) {
+            return false;
+        }
+        let lives: Vec<_> = self.watches.iter().map(|watch| watch.life).collect();
+        self.peers.regroup(store);
+        self.judge_lives(store, now);
+        self.peers.compare_peaks(&self.watches);
+        self.judge_leaks(store);
+        for (series, life_before) in store.all().iter().zip(lives) {
+            alert::review(series, &mut self.watches[series.id.0], life_before, store, now, alerts);
+        }
+        let cases = store.all().iter().zip(&self.watches).map(|(series, watch)| Case {
+            series,
+            watch,
+            store,
+            group: self.peers.group_of(series.id),
+        });
+        let findings = findings::write(&cases);
+        std::mem::replace(&mut self.findings, findings) != self.findings
     }
 
     /// The findings of the last review, worst first.
     pub fn findings(&self) -> &[Finding] {
-        &[]
+        &self.findings
     }
 
-    pub fn outlook(&self, _series: SeriesId) -> Outlook {
-        Outlook::Unknown
+    pub fn outlook(&self, series: SeriesId) -> Outlook {
+        match self.watches.get(series.0) {
+            Some(watch @ Watch { leak: Some(leak), .. }) => leak.outlook(watch),
+            Some(watch) if watch.trend.is_steady() => Outlook::Steady,
+            _ => Outlook::Unknown,
+        }
     }
 
     /// The worst alert that is up for the series.
     pub fn alert_state(&self, series: SeriesId) -> Option<Severity> {
-        self.watches.get(series.0)?.pressure.state()
+        self.watches.get(series.0)?.alert_state()
     }
 
     /// The series' phases, in the order of first appearance.
-    pub fn phases(&self, _series: SeriesId) -> Vec<PhaseFigures> {
-        Vec::new()
+    pub fn phases(&self, series: SeriesId) -> Vec<PhaseFigures> {
+        let Some(watch) = self.watches.get(series.0) else { return Vec::new() };
+        let kept = |path: &str| match watch.leak.as_ref().filter(|leak| !leak.outside) {
+            Some(leak) => {
+                let inner = leak.phase.as_ref()?.strip_prefix(path);
+                let guilty = inner.is_some_and(|inner| inner.is_empty() || inner.starts_with(" / "));
+                Some(if guilty { leak.gained().0 as i64 } else { 0 })
+            }
+            None => watch.trend.is_steady().then_some(0),
+        };
+        let rows = watch.ledger.figures(watch.clock.seconds());
+        rows.map(|row| PhaseFigures { kept_bytes: kept(&row.path), ..row }).collect()
+    }
+
+    /// Takes in new series and changed levels.
+    fn catch_up(&mut self, store: &Store, thresholds: &Thresholds, alerts: &mut Alerts) {
+        for series in &store.all()[self.watches.len()..] {
+            self.watches.push(Watch::new(series, *thresholds.of(&series.origin)));
+        }
+        if *thresholds != self.thresholds {
+            (self.thresholds, self.changed_since_review) = (thresholds.clone(), true);
+            for (series, watch) in store.all().iter().zip(&mut self.watches) {
+                watch.move_levels(*thresholds.of(&series.origin), series, alerts);
+            }
+        }
+    }
+
+    fn judge_lives(&mut self, store: &Store, now: Now) {
+        for (series, watch) in store.all().iter().zip(&mut self.watches) {
+            watch.life = Life::of(series, watch, store);
+        }
+        for job in self.peers.groups.iter().filter(|group| group.is_job) {
+            for (rank, lead) in life::vanished(&job.members, &self.watches, store, now) {
+                self.watches[rank.0].life = Life::Vanished(lead);
+            }
+        }
+    }
+
+    fn judge_leaks(&mut self, store: &Store) {
+        for id in store.all().iter().map(|series| series.id) {
+            let neighbours = self.peers.neighbours(id).map(|peer| &self.watches[peer.0]);
+            let leak = Leak::find(&self.watches[id.0], neighbours);
+            self.watches[id.0].set_leak(leak);
+        }
     }
 }

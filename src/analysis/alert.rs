@@ -1,9 +1,97 @@
-//! The wording and figures of a change of alert state.
+//! Changes of alert state, with their wording and figures.
 
+use super::latch::Latch;
+use super::life::Life;
 use super::pressure::Mark;
-use crate::model::text::percent;
-use crate::model::{Alert, AlertKind, Level, Levels, Severity, Timestamp};
-use crate::store::Series;
+use super::watch::Watch;
+use super::{Alerts, findings};
+use crate::model::text::{percent, span};
+use crate::model::{Alert, AlertKind, Level, Levels, Now, Severity, Timestamp};
+use crate::store::{Series, Store};
+
+/// A forecast wavers, so it must be this many times the level away to be clearly beyond it.
+const FORECAST_MARGIN: f64 = 1.5;
+
+/// Adds the alerts that follow from what a review concluded.
+pub fn review(
+    series: &Series,
+    watch: &mut Watch,
+    life_before: Life,
+    store: &Store,
+    now: Now,
+    alerts: &mut Alerts,
+) {
+    let mut raise = |kind, severity, time, message| {
+        alerts.push((series.id, about(series, kind, severity, time, message)))
+    };
+    let is_back = || format!("{} is sending again", series.origin.subject());
+    match (life_before, watch.life) {
+        (Life::Vanished(_), Life::Vanished(_)) => {}
+        (_, Life::Vanished(_)) => {
+            raise(
+                AlertKind::Died,
+                Severity::Critical,
+                watch.clock.wall(),
+                findings::died::message(series, watch),
+            );
+        }
+        (Life::Vanished(_), Life::Running | Life::Stopped) => {
+            raise(AlertKind::Died, Severity::Info, watch.clock.wall(), is_back());
+        }
+        _ => {}
+    }
+    let silent = watch.pulse.seen_alive && findings::silent::applies(series, watch, store);
+    match (std::mem::replace(&mut watch.silent_alert, silent), silent) {
+        (false, true) => {
+            raise(AlertKind::Silent, Severity::Warning, now.wall, findings::silent::message(series, watch))
+        }
+        (true, false) if watch.life == Life::Running => {
+            raise(AlertKind::Silent, Severity::Info, watch.clock.wall(), is_back())
+        }
+        _ => {}
+    }
+    alerts.extend(time_to_oom(series, watch).map(|alert| (series.id, alert)));
+}
+
+fn time_to_oom(series: &Series, watch: &mut Watch) -> Option<Alert> {
+    if watch.life != Life::Running {
+        // Nothing got better, so nothing is announced.
+        watch.leak_alert = Latch::Down;
+        return None;
+    }
+    let (level, was_up) = (watch.levels.time_to_oom, watch.leak_alert.is_up());
+    let left =
+        watch.leak.as_ref().and_then(|leak| leak.forecast).map(|forecast| forecast.likely.as_secs_f64());
+    let within = |margin: f64| left.is_some_and(|left| left < margin * level.as_secs_f64());
+    watch.leak_alert.advance(within(1.0), !within(FORECAST_MARGIN), watch.clock.seconds());
+    let subject = || series.origin.subject();
+    let (severity, message) = match (was_up, watch.leak_alert.is_up(), &watch.leak) {
+        (false, true, Some(leak)) => (Severity::Warning, findings::leak::message(series, watch, leak)),
+        (true, false, None) => (Severity::Info, format!("{} has stopped growing", subject())),
+        (true, false, _) if level.is_zero() => {
+            (Severity::Info, format!("the forecast alert of {} is off", subject()))
+        }
+        (true, false, _) => (Severity::Info, format!("{} has over {} left again", subject(), span(level))),
+        _ => return None,
+    };
+    Some(Alert {
+        seconds_to_limit: left,
+        ..about(series, AlertKind::Leak, severity, watch.clock.wall(), message)
+    })
+}
+
+/// The alert for a fragmentation state that has just changed.
+pub fn fragmentation(series: &Series, watch: &Watch) -> Alert {
+    let subject = series.origin.subject();
+    let (severity, message) = match watch.cache.over_level() {
+        Some((idle, value)) => (
+            Severity::Warning,
+            format!("{subject} is fragmented: {value:.2}, over the level of {}", idle.level(&watch.levels)),
+        ),
+        None => (Severity::Info, format!("{subject} is back under its fragmentation level")),
+    };
+    about(series, AlertKind::Fragmentation, severity, watch.clock.wall(), message)
+}
 
 /// An alert with the series' latest figures.
 pub fn about(

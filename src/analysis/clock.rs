@@ -36,9 +36,14 @@ impl Clock {
         self.seconds
     }
 
+    /// The time of the latest event.
+    pub fn wall(self) -> Timestamp {
+        self.wall.unwrap_or(Timestamp(0))
+    }
+
     /// What the wall clock, as it is set now, read at one of this clock's moments.
     pub fn wall_at(self, seconds: f64) -> Timestamp {
-        self.wall.unwrap_or(Timestamp(0)).minus(duration(self.seconds - seconds))
+        self.wall().minus(duration(self.seconds - seconds))
     }
 }
 

@@ -1,7 +1,9 @@
 //! Hysteresis: a saw-tooth across a line is one alert.
 
-/// An alert ends after this many seconds clearly below its level.
-const CALM: f64 = 30.0;
+use std::time::Duration;
+
+/// An alert ends after this long clearly below its level.
+pub const CALM: Duration = Duration::from_secs(30);
 /// Under this share of a level is clearly below it.
 const CLEARLY_BELOW: f64 = 0.98;
 
@@ -16,27 +18,29 @@ pub enum Latch {
 }
 
 impl Latch {
+    /// The state for a level that was just moved: no earlier crossing holds it up.
+    pub fn at(value: f64, level: f64) -> Self {
+        if value > level { Self::Up } else { Self::Down }
+    }
+
     pub fn is_up(self) -> bool {
         self != Self::Down
     }
 
     /// Judges a value seen at `now`, in seconds.
     pub fn update(&mut self, value: f64, level: f64, now: f64) {
+        self.advance(value > level, value < level * CLEARLY_BELOW, now);
+    }
+
+    /// The same, for a figure with a margin of its own.
+    pub fn advance(&mut self, over: bool, clearly_below: bool, now: f64) {
         *self = match *self {
-            _ if value > level => Self::Up,
+            _ if over => Self::Up,
             Self::Down => Self::Down,
-            _ if value >= level * CLEARLY_BELOW => Self::Up,
+            _ if !clearly_below => Self::Up,
             Self::Up => Self::Calming(now),
-            Self::Calming(since) if now - since >= CALM => Self::Down,
+            Self::Calming(since) if now - since >= CALM.as_secs_f64() => Self::Down,
             calming @ Self::Calming(_) => calming,
         };
     }
-
-    /// The state for a level that was just moved: no earlier crossing holds it up.
-    pub fn at(value: f64, level: f64) -> Self {
-        if value > level { Self::Up } else { Self::Down }
-    }
 }
-
-/// How far back a value still holds an alert up.
-pub const MEMORY: std::time::Duration = std::time::Duration::from_secs(CALM as u64);

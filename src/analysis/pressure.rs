@@ -22,6 +22,13 @@ impl Mark {
         self.value.share_of(self.limit?)
     }
 
+    fn or_fuller(self, other: Option<Self>) -> Self {
+        let is_as_full = |other: &Self| {
+            if other.limit == self.limit { other.value >= self.value } else { other.share() >= self.share() }
+        };
+        other.filter(is_as_full).unwrap_or(self)
+    }
+
     /// The worst level that it is over.
     pub fn severity(self, levels: &Levels) -> Option<Severity> {
         [(levels.critical, Severity::Critical), (levels.warn, Severity::Warning)]
@@ -37,6 +44,8 @@ pub struct PressureGauge {
     critical: Latch,
     /// The fullest moment of the whole run.
     pub worst: Option<Mark>,
+    /// The fullest moment since the alert that is up was raised.
+    pub episode: Option<Mark>,
 }
 
 impl PressureGauge {
@@ -51,15 +60,14 @@ impl PressureGauge {
                 latch.update(mark.value.as_f64(), level.as_f64(), mark.at);
             }
         }
-        if self.worst.is_none_or(|worst| (mark.share(), mark.value) > (worst.share(), worst.value)) {
-            self.worst = Some(mark);
-        }
+        self.worst = Some(mark.or_fuller(self.worst));
+        self.episode = self.state().map(|_| mark.or_fuller(self.episode));
     }
 
     /// Judges the latest peak afresh against each level that the user moved, and gives that peak.
     pub fn move_levels(&mut self, old: &Levels, new: &Levels, series: &Series, now: f64) -> Option<Mark> {
         let latest = series.latest?;
-        let recent = series.history.columns(latest.time.minus(latch::MEMORY), latest.time, 1).pop()??;
+        let recent = series.history.columns(latest.time.minus(latch::CALM), latest.time, 1).pop()??;
         let mark = Mark { at: now, value: recent.pressing()?.high, limit: latest.limit };
         for (latch, old, new) in
             [(&mut self.warning, old.warn, new.warn), (&mut self.critical, old.critical, new.critical)]
@@ -69,6 +77,7 @@ impl PressureGauge {
                 *latch = Latch::at(mark.value.as_f64(), level);
             }
         }
+        self.episode = self.state().map(|_| mark.or_fuller(self.episode));
         Some(mark)
     }
 }

@@ -106,6 +106,6 @@ pub struct PhaseFigures {
     pub count: u64,
     pub time: Duration,
     pub peak: Option<Bytes>,
-    /// Growth that outlived the phase, over the whole run. `None` if the evidence is too thin.
+    /// Its part in the series' leak: 0 if the floor is steady, `None` if the evidence is too thin.
     pub kept_bytes: Option<i64>,
 }

@@ -1,0 +1,80 @@
+//! Memory that is, or was, over the warning or critical level.
+
+use super::{Case, Memory, Rule, lines};
+use crate::analysis::alert::{fullness, level_of};
+use crate::analysis::life::Life;
+use crate::analysis::pressure::Mark;
+use crate::model::{Finding, FindingKind, Severity};
+
+pub(super) const RULE: Rule = Rule { weigh, write };
+
+/// The moment to tell of, and the level that it passed. That is the alert that is up, and for a
+/// recording or a calm series the fullest moment of the run.
+fn crossing(case: &Case) -> Option<(Mark, Severity, bool)> {
+    let gauge = &case.watch.pressure;
+    if let Some((mark, state)) = gauge.episode.zip(gauge.state()).filter(|_| case.watch.life == Life::Running)
+    {
+        return Some((mark, state, true));
+    }
+    // After an OOM it is no news that memory was full.
+    let mark = gauge.worst.filter(|_| case.watch.life != Life::Crashed || case.watch.oom.is_none())?;
+    Some((mark, mark.severity(&case.watch.levels)?, false))
+}
+
+fn weigh(case: &Case) -> Option<f64> {
+    let (mark, level, is_up) = crossing(case)?;
+    let share = mark.share().unwrap_or(0.0).min(1.0);
+    Some(4.0 * f64::from(is_up) + 2.0 * f64::from(level == Severity::Critical) + share)
+}
+
+fn write(case: &Case) -> Option<Finding> {
+    let (mark, passed, is_up) = crossing(case)?;
+    let (level, figures) = (level_of(Some(passed), &case.watch.levels), fullness(case.series, mark));
+    let verb = if is_up { "is" } else { "was" };
+    let message = format!("{} {verb} over {level}, peaking at {figures}", case.subject());
+    let is_past = !is_up && (case.watch.life == Life::Running || case.store.is_replaced(case.series));
+    let room = mark.limit.map(|limit| format!("{} was left at that peak", limit.saturating_sub(mark.value)));
+    let source = case
+        .series
+        .origin
+        .device
+        .limit_source
+        .as_ref()
+        .map(|source| format!("the limit is set by: {source}"));
+    let pool = case.series.extras.cap.map(|cap| format!("the allocator may take at most {cap}"));
+    Some(Finding {
+        evidence: [room, source, pool, case.breakdown()].into_iter().flatten().collect(),
+        advice: advice(case),
+        ..case.finding(FindingKind::Pressure, if is_past { Severity::Info } else { passed }, mark.at, message)
+    })
+}
+
+fn advice(case: &Case) -> Vec<String> {
+    let mut advice = match case.memory() {
+        _ if case.watch.leak.is_some() => lines(["Fix the leak first: it is what fills the memory."]),
+        Memory::Allocator => lines([
+            "Live tensors fill it: use a smaller batch with gradient accumulation, or shorter sequences.",
+            "Activation checkpointing, mixed precision and sharding lower the peak too.",
+        ]),
+        Memory::Driver => lines([
+            "To the driver a preallocated pool looks like use: JAX takes 75 % at start, TensorFlow nearly all.",
+            "Start the job with `stormlog-tui run`, or follow its sink, to see how much of it is live.",
+        ]),
+        Memory::Host => lines([
+            "Use fewer data-loader workers or less prefetch, or ask for more memory.",
+            "The Processes view shows who holds it.",
+        ]),
+        Memory::Shared => {
+            lines(["Enlarge /dev/shm (Docker's `--shm-size`), or use fewer data-loader workers."])
+        }
+    };
+    let (series, reading) = (case.series, &case.series.reading);
+    let confined =
+        series.extras.cap.zip(reading.total).is_some_and(|(cap, total)| cap.as_f64() < 0.9 * total.as_f64());
+    if confined || series.origin.collector.contains("jax") {
+        let hint = "The limit is the allocator's pool, not the card: raise its memory fraction \
+                    (for JAX, XLA_PYTHON_CLIENT_MEM_FRACTION).";
+        advice.insert(0, hint.to_owned());
+    }
+    advice
+}

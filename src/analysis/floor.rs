@@ -1,0 +1,68 @@
+//! The floor of a saw-tooth: for each past moment, the least that memory has been since.
+//!
+//! That curve shows only memory that was never given back. Teeth, spikes and garbage that is
+//! collected leave no trace in it, and no step length has to be known.
+
+/// Lows closer together than their age over this are merged, so that a week needs a few hundred.
+const DETAIL: f64 = 20.0;
+const FIRST_THINNING: usize = 64;
+
+/// A value that no later one has come down to.
+#[derive(Clone, Copy, Debug)]
+pub struct Low {
+    pub at: f64,
+    pub level: f64,
+    /// How far above this level memory went since the previous low.
+    pub tooth: f32,
+    /// How many steps the phase marks had counted by then.
+    pub steps: u32,
+}
+
+#[derive(Debug, Default)]
+pub struct Floor {
+    /// Rising in both time and level.
+    lows: Vec<Low>,
+    thin_at: usize,
+}
+
+impl Floor {
+    pub fn lows(&self) -> &[Low] {
+        &self.lows
+    }
+
+    /// The least value from `at` on.
+    pub fn level_at(&self, at: f64) -> Option<f64> {
+        self.lows.get(self.lows.partition_point(|low| low.at < at)).map(|low| low.level)
+    }
+
+    /// How much of what was taken between two moments has never been given back.
+    pub fn kept(&self, from: f64, to: f64) -> Option<f64> {
+        Some(self.level_at(to)? - self.level_at(from)?)
+    }
+
+    pub fn push(&mut self, mut new: Low) {
+        while let Some(higher) = self.lows.pop_if(|low| low.level >= new.level) {
+            new.tooth = new.tooth.max(higher.tooth + (higher.level - new.level) as f32);
+        }
+        self.lows.push(new);
+        if self.lows.len() >= self.thin_at.max(FIRST_THINNING) {
+            self.thin(new.at);
+        }
+    }
+
+    fn thin(&mut self, now: f64) {
+        let mut kept = 0;
+        for index in 1..self.lows.len() {
+            let (low, next) = (self.lows[index], self.lows.get(index + 1));
+            if next.is_some_and(|next| next.at - self.lows[kept].at <= (now - next.at) / DETAIL) {
+                self.lows[index + 1].tooth = self.lows[index + 1].tooth.max(low.tooth);
+            } else {
+                kept += 1;
+                self.lows[kept] = low;
+            }
+        }
+        self.lows.truncate(kept + 1);
+        self.thin_at = self.lows.len() + self.lows.len() / 4;
+        self.lows.reserve_exact(self.thin_at - self.lows.len());
+    }
+}

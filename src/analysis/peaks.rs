@@ -1,0 +1,83 @@
+//! How high a series usually goes, and the spikes that stand out from that.
+
+use super::pressure::Mark;
+
+/// A spike is this many times the usual peak.
+const STANDS_OUT: f64 = 1.2;
+/// It lasts at most this many seconds, or this many samples.
+const BRIEF: (f64, u64) = (10.0, 3);
+/// Samples before what is usual is known, and after a spike until it is known not to be usual.
+const LEARNING: u64 = 8;
+const SETTLING: u64 = 60;
+/// What comes back more often than this is part of the job.
+const MOST_SPIKES: u32 = 4;
+/// The recent peak looks back between one and two of these, in seconds.
+const RECENT: f64 = 300.0;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Spike {
+    /// The highest one.
+    pub top: Mark,
+    /// The usual peak at the time.
+    pub usual: f64,
+    pub count: u32,
+    sample: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Peaks {
+    samples: u64,
+    /// The highest value outside spikes.
+    pub usual: f64,
+    /// A rise over the usual that has not ended yet, and when it began.
+    excursion: Option<(Spike, f64)>,
+    spike: Option<Spike>,
+    recent: [f64; 2],
+    recent_since: f64,
+}
+
+impl Peaks {
+    /// The highest value of the last few minutes.
+    pub fn recent(&self) -> f64 {
+        self.recent[0].max(self.recent[1])
+    }
+
+    pub fn spike(&self) -> Option<&Spike> {
+        self.spike.as_ref().filter(|spike| self.samples >= spike.sample + LEARNING / 2)
+    }
+
+    pub fn update(&mut self, mark: Mark) {
+        let value = mark.value.as_f64();
+        self.samples += 1;
+        if mark.at - self.recent_since > RECENT {
+            (self.recent, self.recent_since) = ([self.recent[1], 0.0], mark.at);
+        }
+        self.recent[1] = self.recent[1].max(value);
+
+        if self.samples > LEARNING && self.usual > 0.0 && value > STANDS_OUT * self.usual {
+            let begun = Spike { top: mark, usual: self.usual, count: 1, sample: self.samples };
+            let (rise, since) = self.excursion.get_or_insert((begun, mark.at));
+            if mark.value > rise.top.value {
+                rise.top = mark;
+            }
+            if mark.at - *since > BRIEF.0 && self.samples - rise.sample >= BRIEF.1 {
+                (self.usual, self.excursion) = (rise.top.value.as_f64(), None);
+            }
+            return;
+        }
+        self.usual = self.usual.max(value);
+        if let Some((rise, _)) = self.excursion.take() {
+            let count = self.spike.map_or(1, |earlier| earlier.count + 1);
+            let highest = self.spike.filter(|earlier| earlier.top.value >= rise.top.value).unwrap_or(rise);
+            self.spike = Some(Spike { count, ..highest });
+        }
+        let is_usual = |spike: &mut Spike| {
+            spike.count > MOST_SPIKES
+                || self.samples < spike.sample + SETTLING
+                    && spike.top.value.as_f64() <= STANDS_OUT * self.usual
+        };
+        if let Some(spike) = self.spike.take_if(is_usual) {
+            self.usual = self.usual.max(spike.top.value.as_f64());
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! Each phase's count, time and peak, and how much memory it leaves behind in a step.
+
+use std::sync::Arc;
+
+use super::clock::duration;
+use crate::model::{Bytes, PhaseFigures, PhaseMark};
+
+/// Names that hold a step number would grow without end. Later ones count as no phase.
+const MAX_PHASES: usize = 64;
+/// Phases whose exits were lost must not pile up.
+const MAX_OPEN: usize = 32;
+/// A phase's record has at most this many blocks, each of at most `LONGEST_BLOCK` steps.
+const MAX_BLOCKS: usize = 24;
+const LONGEST_BLOCK: u32 = 16;
+/// Stands for the time between phases.
+const NO_PHASE: usize = 0;
+
+/// The average of a few consecutive steps, for one phase.
+#[derive(Clone, Copy, Debug)]
+pub struct Block {
+    /// When its first step began, and in how many earlier steps the phase ran.
+    pub at: f32,
+    pub runs_before: u32,
+    /// Memory after the phase, less memory before it.
+    pub change: f32,
+    /// The same for the phase that takes most, which stands for the size of the batch.
+    pub batch: f32,
+}
+
+/// The time in which one path is the innermost open phase.
+#[derive(Debug, Default)]
+pub struct Phase {
+    pub path: Option<Arc<str>>,
+    /// In how many steps it ran, and when the last of them began.
+    pub runs: u32,
+    pub last_run: f64,
+    pub blocks: Vec<Block>,
+    /// Each block stands for `1 << halvings` steps.
+    halvings: u32,
+    filling: Option<(Block, u32)>,
+    /// Its change in this step: `None` if it has not run, NaN if it ran unmeasured.
+    change: Option<f64>,
+    last_change: f64,
+    entered_this_step: bool,
+    has_children: bool,
+    count: u64,
+    seconds: f64,
+    peak: Option<Bytes>,
+}
+
+impl Phase {
+    fn note(&mut self, step: Block) {
+        let (sum, steps) = self.filling.get_or_insert((Block { change: 0.0, batch: 0.0, ..step }, 0));
+        let share = 1.0 / (1_u32 << self.halvings) as f32;
+        (sum.change, sum.batch) = (sum.change + step.change * share, sum.batch + step.batch * share);
+        *steps += 1;
+        if *steps < 1 << self.halvings {
+            return;
+        }
+        if self.blocks.len() == self.blocks.capacity() {
+            self.blocks.reserve_exact(MAX_BLOCKS / 3);
+        }
+        self.blocks.extend(self.filling.take().map(|(block, _)| block));
+        if self.blocks.len() < MAX_BLOCKS {
+            return;
+        }
+        if 1 << self.halvings == LONGEST_BLOCK {
+            self.blocks.remove(0);
+            return;
+        }
+        for index in 0..MAX_BLOCKS / 2 {
+            let (first, second) = (self.blocks[2 * index], self.blocks[2 * index + 1]);
+            let (change, batch) = (first.change.midpoint(second.change), first.batch.midpoint(second.batch));
+            self.blocks[index] = Block { change, batch, ..first };
+        }
+        self.blocks.truncate(MAX_BLOCKS / 2);
+        self.halvings += 1;
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Open {
+    scope: u64,
+    phase: usize,
+    since: f64,
+}
+
+/// The time since the last mark.
+#[derive(Debug, Default)]
+struct Stretch {
+    since: f64,
+    /// Memory at its start, if that is known.
+    level: Option<f64>,
+    /// Its last two samples.
+    samples: [Option<(f64, f64)>; 2],
+}
+
+impl Stretch {
+    /// Memory at its end, from the line through its last two samples.
+    fn level_at(&self, at: f64) -> Option<f64> {
+        let [(t0, v0), (t1, v1)] = [self.samples[0]?, self.samples[1]?];
+        (at - t1 <= 2.0 * (t1 - t0) && t1 > t0).then(|| v1 + (v1 - v0) * (at - t1) / (t1 - t0))
+    }
+}
+
+/// A phase's entry or exit.
+pub struct Boundary<'a> {
+    pub mark: &'a PhaseMark,
+    pub entering: bool,
+    pub at: f64,
+    /// Memory as measured for this very mark.
+    pub value: Option<Bytes>,
+}
+
+#[derive(Debug, Default)]
+pub struct Ledger {
+    /// Empty until the first mark.
+    phases: Vec<Phase>,
+    open: Vec<Open>,
+    stretch: Stretch,
+    /// A step ends when a phase is entered for the second time.
+    steps: u32,
+    step_began: f64,
+    latest_phase: usize,
+}
+
+impl Ledger {
+    pub fn phases(&self) -> &[Phase] {
+        &self.phases
+    }
+
+    pub fn steps(&self) -> u32 {
+        self.steps
+    }
+
+    /// The path that was entered or left last, and whether it is still open.
+    pub fn last_seen(&self) -> Option<(&Arc<str>, bool)> {
+        let open = self.open.last().map(|open| open.phase);
+        Some((self.phases.get(open.unwrap_or(self.latest_phase))?.path.as_ref()?, open.is_some()))
+    }
+
+    /// `peak` may lie between this sample and the previous one.
+    pub fn sample(&mut self, at: f64, value: Bytes, peak: Bytes) {
+        self.stretch.samples = [self.stretch.samples[1], Some((at, value.as_f64()))];
+        // A peak since the previous sample may belong to the previous phase.
+        self.note_peak(if self.stretch.samples[0].is_some() { peak } else { value });
+    }
+
+    pub fn cross(&mut self, boundary: &Boundary) {
+        /// Nothing is taken to happen in fewer seconds between two phases.
+        const INSTANT: f64 = 0.005;
+        let &Boundary { mark, entering, at, value } = boundary;
+        if self.phases.is_empty() {
+            self.phases.push(Phase::default());
+        }
+        let ending = &mut self.phases[self.open.last().map_or(NO_PHASE, |open| open.phase)];
+        ending.has_children |= entering;
+        let passed_through = ending.has_children && at - self.stretch.since < INSTANT;
+        let level = (value.map(Bytes::as_f64).or_else(|| self.stretch.level_at(at)))
+            .or(self.stretch.level.filter(|_| passed_through));
+        let change = level.zip(self.stretch.level).map(|(after, before)| after - before);
+        *ending.change.get_or_insert(0.0) += change.unwrap_or(if passed_through { 0.0 } else { f64::NAN });
+        self.stretch = Stretch { since: at, level, samples: [None; 2] };
+
+        if entering {
+            self.enter(mark, at);
+        }
+        value.inspect(|&value| self.note_peak(value));
+        let left = self.open.iter().rposition(|open| !entering && open.scope == mark.scope);
+        if let Some(open) = left.map(|index| self.open.remove(index)) {
+            self.phases[open.phase].seconds += at - open.since;
+        }
+    }
+
+    /// The table's rows, without kept growth. `now` ends the phases that are still open.
+    pub fn figures(&self, now: f64) -> impl Iterator<Item = PhaseFigures> {
+        self.phases.iter().enumerate().filter_map(move |(index, phase)| {
+            let open = self.open.iter().filter(|open| open.phase == index).map(|open| now - open.since);
+            Some(PhaseFigures {
+                path: phase.path.clone()?,
+                count: phase.count,
+                time: duration(phase.seconds + open.sum::<f64>()),
+                peak: phase.peak,
+                kept_bytes: None,
+            })
+        })
+    }
+
+    fn note_peak(&mut self, value: Bytes) {
+        for open in &self.open {
+            self.phases[open.phase].peak = self.phases[open.phase].peak.max(Some(value));
+        }
+    }
+
+    fn enter(&mut self, mark: &PhaseMark, at: f64) {
+        let index = self.find_or_add(&mark.path);
+        if self.phases[index].entered_this_step {
+            self.end_step(at);
+        }
+        self.phases[index].entered_this_step = index != NO_PHASE;
+        self.phases[index].count += 1;
+        if self.open.len() == MAX_OPEN {
+            self.open.remove(0);
+        }
+        self.open.push(Open { scope: mark.scope, phase: index, since: at });
+        self.latest_phase = index;
+    }
+
+    fn find_or_add(&mut self, path: &Arc<str>) -> usize {
+        // Phases come in the same order in every step.
+        let mut likeliest_first = (self.latest_phase + 1..self.phases.len()).chain(1..=self.latest_phase);
+        likeliest_first.find(|&index| self.phases[index].path.as_ref() == Some(path)).unwrap_or_else(|| {
+            if self.phases.len() > MAX_PHASES {
+                return NO_PHASE;
+            }
+            self.phases.push(Phase { path: Some(Arc::clone(path)), ..Phase::default() });
+            self.phases.len() - 1
+        })
+    }
+
+    fn end_step(&mut self, at: f64) {
+        for phase in &mut self.phases {
+            phase.last_change = phase.change.filter(|change| !change.is_nan()).unwrap_or(phase.last_change);
+        }
+        let ran = self.phases.iter().filter_map(|phase| Some((phase.last_change, phase.change?)));
+        let batch = ran.max_by(|a, b| a.0.total_cmp(&b.0)).map_or(0.0, |(_, change)| change) as f32;
+        for phase in &mut self.phases {
+            phase.entered_this_step = false;
+            let Some(change) = phase.change.take().map(|change| change as f32) else { continue };
+            if !change.is_nan() && !batch.is_nan() {
+                phase.note(Block { at: self.step_began as f32, runs_before: phase.runs, change, batch });
+            }
+            (phase.runs, phase.last_run) = (phase.runs.saturating_add(1), self.step_began);
+        }
+        (self.steps, self.step_began) = (self.steps.saturating_add(1), at);
+    }
+}

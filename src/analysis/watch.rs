@@ -1,0 +1,220 @@
+//! Everything that analysis keeps about one series, and how each event changes it.
+
+use std::cell::OnceCell;
+
+use super::cache::CacheGauge;
+use super::clock::Clock;
+use super::floor::Low;
+use super::latch::{CALM, Latch};
+use super::leak::Leak;
+use super::life::{Life, Pulse};
+use super::peaks::Peaks;
+use super::phases::{Boundary, Ledger};
+use super::pressure::{Mark, PressureGauge};
+use super::trend::{Observation, Trend};
+use super::{Alerts, alert, oom};
+use crate::model::{AlertKind, Bytes, Event, EventKind, Finding, Levels, Reading, Severity};
+use crate::store::{Point, Series, Store};
+
+/// The last OOM of a series, or its death.
+#[derive(Debug)]
+pub struct Incident {
+    pub event: Event,
+    pub at: f64,
+    /// How many such events there were.
+    pub count: u64,
+    /// The last alert about it, and when that was.
+    pub alerted: (Severity, f64),
+    /// Explaining reads the error's text, which is too slow for every review.
+    pub account: OnceCell<Option<Finding>>,
+}
+
+#[derive(Debug, Default)]
+pub struct Watch {
+    pub clock: Clock,
+    pub levels: Levels,
+    pub pressure: PressureGauge,
+    pub cache: CacheGauge,
+    pub peaks: Peaks,
+    pub ledger: Ledger,
+    /// Of allocated, or else used.
+    pub trend: Trend,
+    /// Of used less reserved, once that is more than nothing.
+    pub outside: Option<Box<Trend>>,
+    pub oom: Option<Box<Incident>>,
+    pub death: Option<Box<Incident>>,
+    /// How often the collector failed, and when it last did.
+    pub failures: Option<(u64, f64)>,
+    /// Whether phase marks carry counters that were read for them, not those of the last sample.
+    fresh_marks: bool,
+
+    // What reviews conclude.
+    pub pulse: Pulse,
+    pub life: Life,
+    pub leak: Option<Leak>,
+    pub leak_alert: Latch,
+    pub silent_alert: bool,
+}
+
+impl Watch {
+    pub fn new(series: &Series, levels: Levels) -> Self {
+        let fresh_marks = series.origin.is_ours() || series.origin.collector.ends_with("cpu_tracker");
+        Self { levels, fresh_marks, ..Self::default() }
+    }
+
+    /// The worst alert that is up.
+    pub fn alert_state(&self) -> Option<Severity> {
+        let warned = self.cache.latch.is_up() || self.leak_alert.is_up() || self.silent_alert;
+        let died = matches!(self.life, Life::Vanished(_)).then_some(Severity::Critical);
+        let incident = self.fresh_incidents().map(|incident| incident.alerted.0).max();
+        self.pressure.state().max(warned.then_some(Severity::Warning)).max(died).max(incident)
+    }
+
+    /// An OOM or a death after which the series has not gone on for long.
+    pub fn fresh_incidents(&self) -> impl Iterator<Item = &Incident> {
+        let is_fresh = |incident: &&Incident| self.clock.seconds() - incident.at < CALM.as_secs_f64();
+        [self.oom.as_deref(), self.death.as_deref()].into_iter().flatten().filter(is_fresh)
+    }
+
+    pub fn measure(&mut self, event: &Event, point: Point, series: &Series, alerts: &mut Alerts) {
+        let Some(value) = point.pressing() else { return };
+        let at = self.clock.advance(event.time, series.interval());
+        let peak =
+            series.extras.interval_peak.filter(|_| point.allocated.is_some()).unwrap_or(value).max(value);
+        let mark = Mark { at, value: peak, limit: point.limit };
+        let before = self.gauges();
+        self.pressure.update(mark, &self.levels);
+        self.peaks.update(mark);
+        self.ledger.sample(at, value, peak);
+        self.follow_floor(at, value, peak, point.limit);
+        // The CPU's "reserved" adds the page cache, which the kernel takes back by itself.
+        if series.origin.device.id >= 0 {
+            let in_phases = !self.ledger.phases().is_empty();
+            self.cache.update(series, at, self.peaks.recent(), in_phases, &self.levels);
+            self.follow_outside(at, &series.reading, point.limit);
+        }
+        self.announce(before, mark, series, alerts);
+    }
+
+    /// Takes in an event that is not a point on the chart.
+    pub fn note(&mut self, event: &Event, series: &Series, store: &Store, alerts: &mut Alerts) {
+        let mut advance = || self.clock.advance(event.time, series.interval());
+        match (&event.kind, &event.phase) {
+            (kind, Some(mark)) => {
+                let (at, entering) = (advance(), *kind == EventKind::PhaseEnter);
+                let value = event.reading.pressing().filter(|value| self.fresh_marks && value.0 > 0);
+                self.ledger.cross(&Boundary { mark, entering, at, value });
+                if let Some(value) = value {
+                    self.follow_floor(at, value, value, series.latest.and_then(|latest| latest.limit));
+                }
+            }
+            (EventKind::Start | EventKind::Stop, _) => {
+                advance();
+                self.trend.refit();
+            }
+            (EventKind::CollectorDegraded, _) => {
+                self.failures = Some((self.failures.map_or(1, |(count, _)| count + 1), advance()));
+            }
+            (kind, _) if *kind == EventKind::Died || event.is_oom() => {
+                advance();
+                self.trend.refit();
+                self.note_incident(event, series, store, alerts);
+            }
+            _ => {}
+        }
+    }
+
+    /// Applies levels that the user changed to the latest figures, without waiting for a sample.
+    pub fn move_levels(&mut self, new: Levels, series: &Series, alerts: &mut Alerts) {
+        let (before, old) = (self.gauges(), std::mem::replace(&mut self.levels, new));
+        if old == new {
+            return;
+        }
+        if (old.fragmentation, old.fragmentation_jax) != (new.fragmentation, new.fragmentation_jax) {
+            self.cache.move_level(series, &new);
+        }
+        if old.time_to_oom != new.time_to_oom && self.leak_alert.is_up() {
+            self.leak_alert = Latch::Calming(f64::NEG_INFINITY);
+        }
+        if let Some(mark) = self.pressure.move_levels(&old, &new, series, self.clock.seconds()) {
+            self.announce(before, mark, series, alerts);
+        }
+    }
+
+    pub fn set_leak(&mut self, leak: Option<Leak>) {
+        let gist = |leak: &Option<Leak>| leak.as_ref().map(|leak| leak.phase.clone());
+        if gist(&leak) != gist(&self.leak) {
+            for incident in [&mut self.oom, &mut self.death].into_iter().flatten() {
+                incident.account.take();
+            }
+        }
+        self.leak = leak;
+    }
+
+    fn gauges(&self) -> (Option<Severity>, bool) {
+        (self.pressure.state(), self.cache.latch.is_up())
+    }
+
+    fn announce(&self, before: (Option<Severity>, bool), mark: Mark, series: &Series, alerts: &mut Alerts) {
+        let now = self.gauges();
+        if now.0 != before.0 {
+            let alert = alert::pressure(series, (before.0, now.0), mark, &self.levels, self.clock.wall());
+            alerts.push((series.id, alert));
+        }
+        if now.1 != before.1 {
+            alerts.push((series.id, alert::fragmentation(series, self)));
+        }
+    }
+
+    fn follow_floor(&mut self, at: f64, value: Bytes, peak: Bytes, limit: Option<Bytes>) {
+        // What is freed after an OOM must not erase the leak that led to it.
+        if self.fresh_incidents().next().is_none() {
+            self.trend.push(Observation {
+                low: self.low(at, value, peak),
+                ceiling: limit.map(Bytes::as_f64),
+                in_phases: !self.ledger.phases().is_empty(),
+            });
+        }
+    }
+
+    fn follow_outside(&mut self, at: f64, reading: &Reading, limit: Option<Bytes>) {
+        let Some(outside) = outside_allocator(reading) else { return };
+        // It grows at the cost of the room between the allocator's peaks and its limit.
+        let ceiling = limit.map(|limit| outside.as_f64() + (limit.as_f64() - self.peaks.recent()).max(0.0));
+        let seen = Observation { low: self.low(at, outside, outside), ceiling, in_phases: false };
+        self.outside.get_or_insert_default().push(seen);
+    }
+
+    fn low(&self, at: f64, value: Bytes, peak: Bytes) -> Low {
+        Low { at, level: value.as_f64(), tooth: (peak.0 - value.0) as f32, steps: self.ledger.steps() }
+    }
+
+    fn note_incident(&mut self, event: &Event, series: &Series, store: &Store, alerts: &mut Alerts) {
+        let (kind, slot) = match event.kind {
+            EventKind::Died => (AlertKind::Died, &mut self.death),
+            _ => (AlertKind::Oom, &mut self.oom),
+        };
+        let at = self.clock.seconds();
+        let (count, mut alerted) = slot.as_ref().map_or((0, None), |last| (last.count, Some(last.alerted)));
+        // A job that retries can fail many times a second. That is one alert, unless it gets worse.
+        alerted = alerted.filter(|(_, since)| at - since < CALM.as_secs_f64());
+        if alerted.is_none_or(|(severity, _)| severity < Severity::Critical)
+            && let Some(account) = oom::explain(event, series, store, None)
+            && alerted.is_none_or(|(severity, _)| severity < account.severity)
+        {
+            alerted = Some((account.severity, at));
+            alerts
+                .push((series.id, alert::about(series, kind, account.severity, event.time, account.message)));
+        }
+        let alerted = alerted.unwrap_or((Severity::Critical, at));
+        let incident =
+            Incident { event: event.clone(), at, count: count + 1, alerted, account: OnceCell::new() };
+        *slot = Some(Box::new(incident));
+    }
+}
+
+/// What the device holds beyond the allocator's pool. The Python package copies reserved into
+/// used, so nothing there means that it is not known.
+pub fn outside_allocator(reading: &Reading) -> Option<Bytes> {
+    reading.allocated.and(reading.used?.checked_sub(reading.pool()?)).filter(|outside| outside.0 > 0)
+}
