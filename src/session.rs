@@ -16,6 +16,8 @@ use std::time::Duration;
 
 pub use builder::SessionBuilder;
 pub use callbacks::{CallbackId, CallbackResult};
+#[cfg(any(test, feature = "internals"))]
+pub use ingest::Outbox;
 pub use phase::Phase;
 pub use statistics::{DeviceStatistics, Statistics, Timeline, TimelinePoint};
 pub use tracked::Tracked;

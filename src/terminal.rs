@@ -127,7 +127,11 @@ impl Dashboard<'_> {
         };
         for effect in with_world(self.session, |world| app::update(&mut self.state, message, world)) {
             match effect {
-                Effect::Quit => return Ok(false),
+                Effect::Quit => {
+                    // Lets the tests see what a panic does to the terminal. Release builds lack it.
+                    debug_assert!(std::env::var_os("STORMLOG_TUI_PANIC_ON_QUIT").is_none(), "asked to panic");
+                    return Ok(false);
+                }
                 Effect::Suspend => self.screen.suspend()?,
                 Effect::Announce(_) if self.quiet => {}
                 Effect::Announce(alert) => self.screen.announce(&alert),

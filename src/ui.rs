@@ -14,6 +14,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
+#[cfg(any(test, feature = "internals"))]
+pub use theme::Palette;
 pub use theme::Theme;
 
 use self::canvas::{Canvas, take_top};

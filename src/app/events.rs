@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use super::filter::Filter;
-use crate::model::Event;
+use crate::model::{Event, EventKind};
 use crate::store::{Cursor, EventLog, Logged};
 
 /// An alert that comes back after this long starts a row of its own.
@@ -110,7 +110,7 @@ impl EventList {
                 routine.clear();
             }
         }
-        rows.reverse();
+        rows.sort_unstable_by_key(|row| std::cmp::Reverse(row.last));
         self.rows = rows;
     }
 }
@@ -127,7 +127,7 @@ fn describe(event: &Event) -> String {
     )
 }
 
-/// Routine events are alike by type; alerts by series and wording; all else is unlike anything.
+/// Routine events, starts and stops are alike by type; alerts by series and wording; all else is unlike anything.
 fn likeness(logged: &Logged) -> u64 {
     let (event, mut hasher) = (&logged.event, DefaultHasher::new());
     event.kind.hash(&mut hasher);
@@ -139,7 +139,7 @@ fn likeness(logged: &Logged) -> u64 {
             .bytes()
             .take_while(|byte| !byte.is_ascii_digit())
             .for_each(|byte| hasher.write_u8(byte));
-    } else if !event.kind.is_routine() {
+    } else if !event.kind.is_routine() && !matches!(event.kind, EventKind::Start | EventKind::Stop) {
         logged.sequence.hash(&mut hasher);
     }
     hasher.finish()

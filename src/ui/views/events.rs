@@ -41,12 +41,17 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
             0,
             |canvas, row, _| alerts::kind(canvas, event(row)).into(),
         ),
-        Column::figure("", 6, 0, |canvas, row: &EventRow| {
-            Line::styled(
-                if row.count > 1 { format!("×{}", row.count) } else { String::new() },
-                canvas.theme.accent,
-            )
-        }),
+        Column::figure(
+            "",
+            longest(list.rows.iter().take(200).map(|row| row.count.to_string()), 2, 7) + 1,
+            0,
+            |canvas, row: &EventRow| {
+                Line::styled(
+                    if row.count > 1 { format!("×{}", row.count) } else { String::new() },
+                    canvas.theme.accent,
+                )
+            },
+        ),
         Column::text(
             "source",
             longest(nearby().map(|event| event.origin.subject()), 7, 20),
@@ -63,7 +68,7 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
             Some(bytes) => bytes.to_string().into(),
             None => Line::styled(text::UNKNOWN, canvas.theme.muted),
         }),
-        Column::text("message", 24, 0, |_, row, _| {
+        Column::text("message", 34, 0, |_, row, _| {
             event(row).context().unwrap_or_default().to_owned().into()
         })
         .growing_to(400),

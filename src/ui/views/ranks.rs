@@ -27,7 +27,7 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     let table_height = (roster.by_danger.len().min(100) as u16 + 3).min(area.height / 2);
     let room = Rect { height: area.height - table_height, ..area };
     if let Some(grid) = grid(devices.len(), room) {
-        small_charts(canvas, take_top(&mut area, room.height / grid.1 * grid.1), &devices, grid);
+        small_charts(canvas, take_top(&mut area, room.height), &devices, grid);
     } else if area.height >= 12 && !devices.is_empty() {
         let layout = heat_map::Layout::of(devices.len(), Rect { height: area.height * 3 / 5, ..area });
         heat_map::draw(canvas, take_top(&mut area, layout.height), &devices, &layout);
@@ -51,10 +51,12 @@ fn grid(count: usize, room: Rect) -> Option<(u16, u16)> {
 fn small_charts(canvas: &mut Canvas, area: Rect, ids: &[SeriesId], (columns, rows): (u16, u16)) {
     let (theme, state, store) = (canvas.theme, canvas.state, &canvas.tracked.store);
     let frame = |index: u16| {
-        let edge =
-            |column: u16| area.x + (u32::from(area.width) * u32::from(column) / u32::from(columns)) as u16;
-        let (x, height) = (edge(index % columns), area.height / rows);
-        Rect::new(x, area.y + index / columns * height, edge(index % columns + 1) - x, height)
+        let edge = |length: u16, part: u16, parts: u16| {
+            (u32::from(length) * u32::from(part) / u32::from(parts)) as u16
+        };
+        let [left, right] = [0, 1].map(|side| edge(area.width, index % columns + side, columns));
+        let [top, bottom] = [0, 1].map(|side| edge(area.height, index / columns + side, rows));
+        Rect::new(area.x + left, area.y + top, right - left, bottom - top)
     };
     let chart = |(index, &id): (u16, &SeriesId)| {
         let series = store.series(id);

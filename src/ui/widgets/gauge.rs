@@ -1,5 +1,7 @@
 //! One-line pictures: a bar and a sparkline.
 
+use std::time::Duration;
+
 use ratatui::text::{Line, Span};
 
 use crate::model::Bytes;
@@ -36,11 +38,13 @@ pub fn bar(canvas: &Canvas, shown: Shown, scale: Option<Bytes>, width: u16) -> L
     ])
 }
 
-/// The peaks over the chart's window. A change of less than a fifth does not fill the height, so
+/// The peaks over the chart's window, or ten minutes if that is longer.
+/// A change of less than a fifth does not fill the height, so
 /// that noise looks flat and a leak does not.
 pub fn sparkline(canvas: &Canvas, series: &Series, width: u16) -> Line<'static> {
     let window = canvas.state.window(series, canvas.world);
-    let from = series.history.start().map_or(window.from, |start| start.max(window.from));
+    let from = window.from.min(window.to.minus(Duration::from_mins(10)));
+    let from = series.history.start().map_or(from, |start| start.max(from));
     let columns = series.history.columns(from, window.to, width.into());
     let mut previous = None;
     let last = columns.iter().rposition(Option::is_some).unwrap_or(0);
