@@ -10,6 +10,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 TOOLS = ROOT / "tests" / "tools"
+# The benchmarks import termlab from there, after this module.
+sys.path.append(str(TOOLS))
 
 
 @dataclass(frozen=True)

@@ -219,6 +219,8 @@ fn freezing_holds_the_view_while_data_goes_on() {
 fn brackets_jump_to_the_alert_and_zoom_keeps_it_in_view() {
     let mut rig = Rig::training(3);
     rig.press("kk]");
+    assert_eq!(rig.state.timeline.cursor, Some(at(9.5)), "the charted rank's own peak");
+    rig.press("]");
     assert_eq!((rig.state.timeline.cursor, rig.state.roster.focus()), (Some(at(60.0)), Some(SeriesId(2))));
     for _ in 0..8 {
         rig.press("+");

@@ -1,0 +1,163 @@
+"""What watching costs, beside nvitop on the same eight simulated H100s, and how fast it answers."""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from harness import ROOT, TOOLS, Bench, Row
+from termlab import Terminal, cost
+
+SIZE = (160, 48)
+SECONDS = 20
+STARTS = 9
+# A figure that each program shows only once it has read the cards.
+OURS_READY, NVITOP_READY = r"cuda:7 .*GiB", r"MiB / 79\.65GiB|GiB / 79\.65GiB"
+CROWD = """
+import os, sys, threading
+for _ in range(1000):
+    if os.fork() == 0:
+        os.execvp("cat", ["cat"])
+threading.stack_size(1 << 17)
+for _ in range(1000):
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+print(flush=True)
+sys.stdin.read()
+"""
+
+
+@contextmanager
+def child(*command: str) -> Iterator[subprocess.Popen[bytes]]:
+    """A process that ends when its standard input is closed."""
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        yield process
+
+
+@contextmanager
+def cards(bench: Bench) -> Iterator[dict[str, str]]:
+    simulator, library = TOOLS / "nvml-sim", bench.scratch / "nvml-sim"
+    subprocess.run(["sh", str(simulator / "build.sh"), str(library)], check=True)
+    with ExitStack() as stack:
+        ranks = [stack.enter_context(child("cat")) for _ in range(8)]
+        yield {
+            **bench.env,
+            "LD_LIBRARY_PATH": str(library),
+            "NVML_SIM_FILE": str(simulator / "scenarios" / "h100x8.txt"),
+            "NVML_SIM_PIDS": ",".join(str(rank.pid) for rank in ranks),
+        }
+
+
+def watch(command: Sequence[str], ready: str, env: dict[str, str]) -> dict[str, float]:
+    """One steady run, with the median of several starts."""
+    starts = []
+    for _ in range(STARTS):
+        with Terminal(command, SIZE, env) as terminal:
+            shown = terminal.wait_for(ready, 60)
+            assert shown is not None, terminal.text()
+            starts.append((shown - terminal.started) * 1000)
+    with Terminal(command, SIZE, env) as terminal:
+        return {**cost(terminal, ready, SECONDS), "first_frame_ms": statistics.median(starts)}
+
+
+def beside_nvitop(bench: Bench, env: dict[str, str], where: str) -> Iterator[Row]:
+    ours = watch([str(bench.binary)], OURS_READY, env)
+    nvitop = str(Path(sys.executable).with_name("nvitop"))
+    peer = watch([nvitop, "--interval", "0.5"], NVITOP_READY, env)
+    for what, key, unit, part in [
+        ("CPU, share of a core", "cpu_percent", "{:.2f} %", 6),
+        ("First figures", "first_frame_ms", "{:.0f} ms", 5),
+    ]:
+        times = peer[key] / ours[key]
+        figures = f"{unit.format(ours[key])} (1/{times:.1f})", f"nvitop {unit.format(peer[key])}"
+        yield Row(f"{what}, {where}", *figures, f"1/{part} of nvitop", times >= part)
+    for what, key, scale, unit, most in [
+        ("Peak memory", "peak_mib", 1, "MiB", 12),
+        ("Sent to the terminal", "bytes_per_s", 1000, "kB/s", 4),
+    ]:
+        figures = f"{ours[key] / scale:.1f} {unit}", f"nvitop {peer[key] / scale:.1f} {unit}"
+        yield Row(f"{what}, {where}", *figures, f"under {most} {unit}", ours[key] / scale < most)
+
+
+def frames_per_tick(bench: Bench, env: dict[str, str]) -> Row:
+    with Terminal([str(bench.binary)], SIZE, env) as terminal:
+        terminal.wait_for(OURS_READY)
+        terminal.pump(3)
+        frames, ticks, end = 0, 20, time.monotonic() + 10
+        while (left := end - time.monotonic()) > 0:
+            if select.select([terminal._fd], [], [], left)[0]:
+                # One frame can arrive in several pieces.
+                frames += 1
+                terminal.pump(0.03)
+    return Row("Frames for each tick", f"{frames / ticks:.2f}", "", "1", abs(frames - ticks) <= 1)
+
+
+def answer_ms(terminal: Terminal, began: float, pattern: str) -> float:
+    """The time until the last byte of a frame that shows `pattern`, without emulating it."""
+    received, arrived = b"", began
+    while select.select([terminal._fd], [], [], 0.06 if received else 5)[0]:
+        received += os.read(terminal._fd, 1 << 16)
+        arrived = time.monotonic()
+    terminal._stream.feed(received)
+    assert pattern in terminal.text(), terminal.text()
+    return (arrived - began) * 1000
+
+
+def following(bench: Bench) -> Iterator[Row]:
+    lines = (ROOT / "tests/corpus/jsonl/cuda-phases.jsonl").read_text().splitlines()
+    record = next(r for r in map(json.loads, lines) if r["event_type"] == "sample")
+    path = bench.scratch / "followed" / "run.jsonl"
+    path.parent.mkdir(exist_ok=True)
+
+    def append(mib: int) -> float:
+        record.update(allocator_allocated_bytes=mib << 20, timestamp_ns=time.time_ns())
+        with path.open("a") as file:
+            file.write(json.dumps(record) + "\n")
+        return time.monotonic()
+
+    path.write_text("")
+    append(100)
+    with Terminal([str(bench.binary), "--follow", str(path)], SIZE, bench.env) as terminal:
+        terminal.wait_for("100 MiB")
+        terminal.pump(1)
+        appended = []
+        for mib in range(101, 131):
+            appended.append(answer_ms(terminal, append(mib), f"{mib} MiB"))
+            terminal.pump(0.1)
+        quiet = cost(terminal, "130 MiB", SECONDS)["cpu_percent"]
+        keys = []
+        for key, shown in [("4", "newest first"), ("1", "Watchdog")] * 15:
+            terminal.pump(0.05)
+            terminal.send(key)
+            keys.append(answer_ms(terminal, time.monotonic(), shown))
+    for what, times, most in [("Appended line on screen", appended, 50), ("Key answered", keys, 16)]:
+        figures = f"median {statistics.median(times):.1f} ms, worst {max(times):.1f} ms"
+        yield Row(what, figures, "", f"{most} ms", max(times) <= most)
+    yield Row("CPU on a quiet file", f"{quiet:.3f} %", "", "under 0.1 %", quiet < 0.1)
+
+
+def history(bench: Bench) -> Iterator[Row]:
+    for run in map(json.loads, bench.internal("frames").splitlines()):
+        figures = f"{run['frame_ms']:.2f} ms; history {run['history_mib']} MiB"
+        met = run["frame_ms"] < 5 and run["history_mib"] <= 128
+        what = f"Frame at the costliest zoom, {run['hours']} h of 8 ranks"
+        yield Row(what, figures, "", "under 5 ms; 128 MiB", met)
+
+
+def measure(bench: Bench) -> Iterator[Row]:
+    with cards(bench) as env:
+        yield from beside_nvitop(bench, env, "8 GPUs")
+        yield frames_per_tick(bench, env)
+        with child(sys.executable, "-c", CROWD) as crowd:
+            assert crowd.stdout is not None
+            crowd.stdout.readline()
+            yield from beside_nvitop(bench, env, "with 2,000 more processes and threads")
+    yield from following(bench)
+    yield from history(bench)
