@@ -20,7 +20,7 @@ pub use theme::Theme;
 
 use self::canvas::{Canvas, take_top};
 use crate::app::{Hits, State, World};
-use crate::model::text::nearest_ascii;
+use crate::model::text::{nearest_ascii, wrap};
 
 const SMALLEST: (u16, u16) = (40, 10);
 
@@ -47,7 +47,7 @@ pub fn draw(buffer: &mut Buffer, state: &State, world: World, theme: &Theme) -> 
 
 fn too_small(canvas: &mut Canvas, area: Rect) {
     let needs = format!("needs {}x{}", SMALLEST.0, SMALLEST.1);
-    let lines = canvas::wrap("terminal too small", area.width.into()).into_iter().chain([needs]);
+    let lines = wrap("terminal too small", area.width.into()).into_iter().chain([needs]);
     canvas.centre(area, &lines.map(Into::into).collect::<Vec<_>>());
 }
 

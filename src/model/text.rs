@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use unicode_width::UnicodeWidthChar;
+
 use super::Bytes;
 
 /// What stands for a value that is not known.
@@ -55,6 +57,40 @@ pub fn nearest_ascii(character: char) -> char {
         '°' => ' ',
         _ => '?',
     }
+}
+
+/// The cells that a character takes on a terminal.
+pub fn cells(character: char) -> u16 {
+    character.width().unwrap_or(1) as u16
+}
+
+/// The cells that text takes once it is cleaned.
+pub fn width(text: &str) -> usize {
+    clean(text).chars().map(|character| usize::from(cells(character))).sum()
+}
+
+/// Breaks text into lines of at most `room` cells, between words where it can.
+pub fn wrap(text: &str, room: usize) -> Vec<String> {
+    let (mut lines, mut used) = (vec![String::new()], 0);
+    for word in clean(text).split_inclusive(' ') {
+        let fits = |used: usize| used + width(word.trim_end()) <= room;
+        let mut fresh = used > 0 && !fits(used) && fits(0);
+        for character in word.chars() {
+            let cells = usize::from(cells(character));
+            if std::mem::take(&mut fresh) || used > 0 && used + cells > room && character != ' ' {
+                lines.push(String::new());
+                used = 0;
+            }
+            lines.last_mut().into_iter().for_each(|line| line.push(character));
+            used += cells;
+        }
+    }
+    lines.iter().map(|line| line.trim_end().to_owned()).collect()
+}
+
+/// A change in size, as `+1.2 GiB`.
+pub fn signed(bytes: i64) -> String {
+    format!("{}{}", ["-", "", "+"][(bytes.signum() + 1) as usize], Bytes(bytes.unsigned_abs()))
 }
 
 /// A size, or `n/a`.
@@ -149,6 +185,13 @@ mod tests {
     #[test]
     fn cleaning_leaves_nothing_that_moves_the_cursor() {
         assert_eq!(clean("a\x1b[2Jb\r\n\tc\u{9b}\u{202e}é"), "a?[2Jb   c??é");
+    }
+
+    #[test]
+    fn wrapping_breaks_between_words_and_inside_long_ones() {
+        assert_eq!(wrap("one two three", 7), ["one two", "three"]);
+        assert_eq!(wrap("a /very/long/path", 6), ["a /ver", "y/long", "/path"]);
+        assert_eq!(wrap("訓練訓練", 5), ["訓練", "訓練"]);
     }
 
     #[test]

@@ -4,11 +4,10 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
-use unicode_width::UnicodeWidthChar;
 
 use super::Theme;
 use crate::app::{Hits, State, Target, World};
-use crate::model::text::clean;
+use crate::model::text::{self, cells, clean, wrap};
 use crate::session::Tracked;
 
 /// A frame in the making, and all that it is drawn from.
@@ -161,41 +160,14 @@ impl Canvas<'_, '_> {
     }
 }
 
-fn cells(character: char) -> u16 {
-    character.width().unwrap_or(1) as u16
-}
-
-fn text_width(text: &str) -> usize {
-    clean(text).chars().map(|character| usize::from(cells(character))).sum()
-}
-
 /// The cells that a line takes.
 pub fn width(line: &Line) -> u16 {
-    line.spans.iter().map(|span| text_width(&span.content)).sum::<usize>().min(10_000) as u16
-}
-
-/// Breaks text into lines of at most `room` cells, between words where it can.
-pub fn wrap(text: &str, room: usize) -> Vec<String> {
-    let (mut lines, mut used) = (vec![String::new()], 0);
-    for word in clean(text).split_inclusive(' ') {
-        let fits = |used: usize| used + text_width(word.trim_end()) <= room;
-        let mut fresh = used > 0 && !fits(used) && fits(0);
-        for character in word.chars() {
-            let cells = usize::from(cells(character));
-            if std::mem::take(&mut fresh) || used > 0 && used + cells > room && character != ' ' {
-                lines.push(String::new());
-                used = 0;
-            }
-            lines.last_mut().into_iter().for_each(|line| line.push(character));
-            used += cells;
-        }
-    }
-    lines.iter().map(|line| line.trim_end().to_owned()).collect()
+    line.spans.iter().map(|span| text::width(&span.content)).sum::<usize>().min(10_000) as u16
 }
 
 /// Wrapped text after a lead, such as a bullet, with later lines indented to match.
 pub fn hanging(lead: Span<'static>, text: &str, style: Style, room: u16) -> Vec<Line<'static>> {
-    let indent = text_width(&lead.content);
+    let indent = text::width(&lead.content);
     let leads = [lead].into_iter().chain(std::iter::repeat(Span::raw(" ".repeat(indent))));
     let lines = wrap(text, usize::from(room).saturating_sub(indent).max(8));
     leads.zip(lines).map(|(lead, line)| Line::from(vec![lead, Span::styled(line, style)])).collect()
@@ -234,16 +206,4 @@ pub fn last_row(mut area: Rect) -> Rect {
 /// `area` less a column at each side.
 pub fn inset(area: Rect) -> Rect {
     Rect { x: area.x + 1, width: area.width.saturating_sub(2), ..area }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn wrapping_breaks_between_words_and_inside_long_ones() {
-        assert_eq!(wrap("one two three", 7), ["one two", "three"]);
-        assert_eq!(wrap("a /very/long/path", 6), ["a /ver", "y/long", "/path"]);
-        assert_eq!(wrap("訓練訓練", 5), ["訓練", "訓練"]);
-    }
 }

@@ -31,10 +31,6 @@ pub fn age(age: Duration) -> String {
     }
 }
 
-pub fn signed(bytes: i64) -> String {
-    format!("{}{}", ["-", "", "+"][(bytes.signum() + 1) as usize], Bytes(bytes.unsigned_abs()))
-}
-
 pub fn growth(bytes_per_s: f64) -> String {
     format!("{}{}", if bytes_per_s < 0.0 { "-" } else { "+" }, text::rate(bytes_per_s))
 }

@@ -8,7 +8,6 @@ use crate::model::text::{self, UNKNOWN, count, grouped};
 use crate::model::{Bytes, Event, Process};
 use crate::source::Snapshot;
 use crate::ui::canvas::{Canvas, hanging};
-use crate::ui::words;
 
 /// Metadata is free-form, and a page is wrapped anew for every frame.
 const MOST_FIELDS: usize = 300;
@@ -50,7 +49,7 @@ pub fn event(canvas: &Canvas, event: &Event, room: u16) -> Vec<Line<'static>> {
         ("reserved", exact(reading.pool())),
         ("used", exact(reading.used)),
         ("limit", exact(event.limit())),
-        ("change", or_unknown(event.change.map(words::signed).as_deref())),
+        ("change", or_unknown(event.change.map(text::signed).as_deref())),
         ("job", or_unknown(origin.identity.job_id.as_deref())),
         ("pid", or_unknown((origin.pid >= 0).then(|| origin.pid.to_string()).as_deref())),
         ("session", or_unknown(origin.session.name())),
@@ -114,7 +113,7 @@ pub fn snapshot(canvas: &Canvas, snapshot: &Snapshot, room: u16) -> Vec<Line<'st
         let lead = format!(
             "{:>9}  {:>10}  ",
             site.bytes,
-            site.growth.map_or_else(|| UNKNOWN.to_owned(), words::signed)
+            site.growth.map_or_else(|| UNKNOWN.to_owned(), text::signed)
         );
         let style = if site.growth.is_some_and(|growth| growth > 0) { theme.warning } else { Style::new() };
         let function =

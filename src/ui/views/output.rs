@@ -4,7 +4,8 @@ use ratatui::layout::Rect;
 use ratatui::text::Line;
 
 use crate::app::View;
-use crate::ui::canvas::{Canvas, last_row, wrap};
+use crate::model::text::wrap;
+use crate::ui::canvas::{Canvas, last_row};
 
 /// One endless line must not push out all the others.
 const ROWS_OF_A_LINE: usize = 20;

@@ -4,10 +4,10 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::Line;
 
-use crate::model::text::{self, UNKNOWN};
+use crate::model::text::{self, UNKNOWN, wrap};
 use crate::model::{Bytes, Outlook, Pool, Pressure};
 use crate::store::Series;
-use crate::ui::canvas::{Canvas, wrap};
+use crate::ui::canvas::Canvas;
 use crate::ui::words;
 
 /// A row of the panel. Those with greater ranks go first when it is too low.

@@ -9,7 +9,6 @@ use crate::model::text::{self, UNKNOWN};
 use crate::model::{PhaseFigures, Timestamp};
 use crate::store::{PhaseTrack, Series};
 use crate::ui::canvas::Canvas;
-use crate::ui::words;
 
 /// Whether the phases of `from..to` are wide enough to see. Else a band would show only chance.
 fn is_legible(track: &PhaseTrack, (from, to): (Timestamp, Timestamp), cells: u16) -> bool {
@@ -89,9 +88,9 @@ pub fn table(canvas: &mut Canvas, area: Rect, phases: &[PhaseFigures]) {
         Column::figure("peak", 9, 0, |_, phase: &PhaseFigures| text::size(phase.peak).into()),
         Column::figure("kept", 10, 0, move |canvas, phase: &PhaseFigures| match phase.kept_bytes {
             Some(kept) if leaking(canvas, phase) => {
-                Line::styled(words::signed(kept), canvas.theme.warning.bold())
+                Line::styled(text::signed(kept), canvas.theme.warning.bold())
             }
-            Some(kept) => words::signed(kept).into(),
+            Some(kept) => text::signed(kept).into(),
             None => Line::styled(UNKNOWN, canvas.theme.muted),
         }),
     ];
