@@ -1,13 +1,103 @@
-//! `export`.
+//! `export`: recordings to one CSV, JSON or JSONL file.
 
-use clap::ArgMatches;
+mod filter;
 
-use super::{Command, Exit};
+use std::io;
+use std::path::PathBuf;
+use std::sync::mpsc;
+
+use clap::{Arg, ArgMatches};
+
+use self::filter::Filter;
+use super::report::inputs::{self, Progress};
+use super::{Command, Exit, Usage, print};
 use crate::config::Settings;
+use crate::model::text::{count, grouped};
+use crate::model::{Identity, SessionSummary, SkippedLine, SourceState, Timestamp};
+use crate::output::export::{self, Exporter, Format};
+use crate::source::{Feed, Update, follow};
 
-pub(super) const COMMAND: Command =
-    Command { name: "export", about: "Convert recordings", groups: &[], arguments: |command| command, run };
+pub(super) const COMMAND: Command = Command {
+    name: "export",
+    about: "Convert recordings to one CSV, JSON or JSONL file of v4 records",
+    groups: &[],
+    arguments: |command| {
+        let output = Arg::new("output").short('o').long("output").value_name("FILE").required(true);
+        let output = output.value_parser(clap::value_parser!(PathBuf));
+        let output = output.help("The file to write; .csv, .json or .jsonl chooses the format");
+        command.arg(inputs::argument()).arg(output).args(Filter::arguments())
+    },
+    run,
+};
 
-fn run(_: &ArgMatches, _: Settings) -> anyhow::Result<Exit> {
-    anyhow::bail!("not built yet")
+/// What the inputs held.
+#[derive(Default)]
+struct Seen {
+    events: u64,
+    skipped: u64,
+    first_skipped: Option<SkippedLine>,
+    warnings: std::collections::BTreeMap<String, Option<String>>,
+}
+
+fn run(matches: &ArgMatches, _: Settings) -> anyhow::Result<Exit> {
+    let paths = inputs::paths(matches);
+    let output = matches.get_one::<PathBuf>("output").cloned().unwrap_or_default();
+    let format = Format::of(&output).map_err(Usage)?;
+    let mut filter = Filter::new(matches)?;
+    inputs::protect(&paths, &output)?;
+
+    let (mut seen, mut unreadable) = (Seen::default(), None);
+    let written = export::write(&output, format, |exporter| {
+        unreadable = convert(paths, &mut filter, exporter, &mut seen)?.err();
+        unreadable.as_ref().map_or(Ok(()), |_| Err(io::ErrorKind::InvalidData.into()))
+    });
+    let written = written.map_err(|error| {
+        anyhow::Error::msg(unreadable.unwrap_or_else(|| export::cannot_write(&output, &error)))
+    })?;
+
+    seen.warnings.values().flatten().for_each(|warning| print::note(warning));
+    if let Some(first) = seen.first_skipped {
+        print::note(&format!("{} skipped, first {first}", count(seen.skipped, "line")));
+    }
+    let share = if written == seen.events { String::new() } else { format!("{} of ", grouped(written)) };
+    print::note(&format!("wrote {share}{} to {}", count(seen.events, "event"), output.display()));
+    Ok(Exit::Done)
+}
+
+/// Encodes on this thread while others read. The inner error is about the inputs.
+fn convert(
+    paths: Vec<PathBuf>,
+    filter: &mut Filter,
+    exporter: &mut Exporter<'_>,
+    seen: &mut Seen,
+) -> io::Result<Result<(), String>> {
+    let (sender, updates) = mpsc::sync_channel(4);
+    let reading = std::thread::spawn(move || {
+        let nobody = SessionSummary::begin("unknown", -1, Identity::default(), Timestamp::now());
+        follow::read(&paths, &Feed::new(nobody, move |updates| drop(sender.send(updates))))
+    });
+    let progress = Progress::new();
+    for update in updates.into_iter().flatten() {
+        match update {
+            Update::Events { events, .. } => {
+                seen.events += events.len() as u64;
+                events
+                    .iter()
+                    .filter(|event| filter.passes(event))
+                    .try_for_each(|event| exporter.write(event))?;
+            }
+            Update::Skipped { count, examples } => {
+                seen.skipped += count;
+                seen.first_skipped = seen.first_skipped.take().or(examples.into_iter().next());
+            }
+            Update::Warning { topic, text } => drop(seen.warnings.insert(topic, text)),
+            Update::Status(status) => {
+                if let SourceState::Loading { done, total } = status.state {
+                    progress.show(done, total);
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok(reading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
 }

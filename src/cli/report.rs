@@ -1,23 +1,113 @@
-//! `report`.
+//! `report`: the summary and findings of a recording, as text, JSON or a page.
 
-use clap::ArgMatches;
+pub(super) mod inputs;
 
-use super::{Command, Exit};
-use crate::config::Settings;
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::{Arg, ArgAction, ArgMatches};
+
+use self::inputs::Progress;
+use super::{Command, Exit, print};
+use crate::config::{Group, Settings};
+use crate::model::{Bytes, Severity, SourceState};
+use crate::output::report::{Report, Style};
+use crate::output::{atomic, export};
+use crate::session::{Tracked, TrackerSession};
+use crate::source::follow::{self, Follow};
+
+/// Enough for the page's charts. Every figure is exact whatever this is.
+const HISTORY: Bytes = Bytes::mib(16);
+const PROGRESS_EVERY: Duration = Duration::from_millis(100);
 
 pub(super) const COMMAND: Command = Command {
     name: "report",
-    about: "Summarise a recording",
-    groups: &[],
-    arguments: |command| command,
+    about: "Summarise a recording, and say what went wrong in it",
+    groups: &[Group::Levels],
+    arguments: |command| {
+        let switch = |name: &'static str| Arg::new(name).long(name).action(ArgAction::SetTrue);
+        let html =
+            Arg::new("html").long("html").value_name("FILE").value_parser(clap::value_parser!(PathBuf));
+        command
+            .arg(inputs::argument())
+            .arg(switch("json").help("Print one JSON object in place of the text"))
+            .arg(html.help("Also write one self-contained page with charts"))
+            .arg(switch("check").help("Exit with 2 if any finding is a warning or critical"))
+            .arg(switch("ascii").help("Print ASCII only"))
+    },
     run,
 };
 
-fn run(_: &ArgMatches, _: Settings) -> anyhow::Result<Exit> {
-    anyhow::bail!("not built yet")
+fn run(matches: &ArgMatches, settings: Settings) -> anyhow::Result<Exit> {
+    let ascii = settings.ascii || matches.get_flag("ascii");
+    let settings = Settings { follow: inputs::paths(matches), ascii, ..settings };
+    let page = matches.get_one::<PathBuf>("html").map(PathBuf::as_path);
+    let risky = produce(&settings, matches.get_flag("json"), page)?;
+    Ok(if risky && matches.get_flag("check") { Exit::Risk } else { Exit::Done })
 }
 
 /// Prints the text report of `settings.follow`.
-pub(super) fn print_once(_: &Settings) -> anyhow::Result<Exit> {
-    anyhow::bail!("not built yet")
+pub(super) fn print_once(settings: &Settings) -> anyhow::Result<Exit> {
+    produce(settings, false, None).map(|_| Exit::Done)
+}
+
+/// Says whether a risk was found.
+fn produce(settings: &Settings, json: bool, page: Option<&Path>) -> anyhow::Result<bool> {
+    page.map(|page| inputs::protect(&settings.follow, page)).transpose()?;
+    let style = Style { ascii: settings.ascii, colour: print::has_colour(), width: width() };
+    let (printed, html, risky) = load(settings)?.read(|tracked| {
+        let report = Report {
+            name: follow::name_of(&settings.follow),
+            store: &tracked.store,
+            thresholds: &tracked.thresholds,
+            findings: tracked.analyst.findings(),
+            phases: &|series| tracked.analyst.phases(series),
+            skipped_lines: tracked.skipped_lines,
+            skipped: &tracked.skipped,
+            warnings: tracked.warnings(),
+            zone: jiff::tz::TimeZone::system(),
+        };
+        let risky = report.findings.iter().any(|finding| finding.severity >= Severity::Warning);
+        (
+            if json { report.json(settings.ascii) } else { report.text(style) },
+            page.map(|_| report.html()),
+            risky,
+        )
+    });
+    if let Some((page, html)) = page.zip(html.transpose()?) {
+        let written = atomic::write(page, |out| out.write_all(html.as_bytes()));
+        written.map_err(|error| anyhow::Error::msg(export::cannot_write(page, &error)))?;
+    }
+    print::out(&printed)?;
+    Ok(risky)
+}
+
+/// Reads the paths into a session that takes nothing from the settings but their levels.
+fn load(settings: &Settings) -> anyhow::Result<TrackerSession> {
+    let mut quiet = Settings { history: HISTORY, event_capacity: 1, ..Settings::default() };
+    quiet.thresholds.levels = settings.thresholds.levels;
+    quiet.thresholds.devices.clone_from(&settings.thresholds.devices);
+    let session = TrackerSession::new(&quiet, vec![Box::new(Follow::once(settings.follow.clone()))]);
+    session.begin()?;
+    let progress = Progress::new();
+    while !session.wait_until(PROGRESS_EVERY, Tracked::is_settled) {
+        if let Some((done, total)) = session.read(Tracked::loading) {
+            progress.show(done, total);
+        }
+    }
+    if let Some(SourceState::Failed(why)) =
+        session.read(|tracked| Some(tracked.sources.values().next()?.state.clone()))
+    {
+        anyhow::bail!(why);
+    }
+    session.review();
+    Ok(session)
+}
+
+fn width() -> usize {
+    let stdout = std::io::stdout();
+    let size =
+        rustix::termios::tcgetwinsize(&stdout).ok().filter(|size| stdout.is_terminal() && size.ws_col > 0);
+    size.map_or(100, |size| usize::from(size.ws_col).clamp(40, 120))
 }

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::decode::Defaults;
 use super::{input, limits, manifest, pprof};
-use crate::model::{CallSite, Event, Identity, Metadata, SessionStatus, SessionSummary, Timestamp};
+use crate::model::{Bytes, CallSite, Event, Identity, Metadata, SessionStatus, SessionSummary, Timestamp};
 
 const EVENTS: &str = "events.json";
 const TIMELINE: &str = "telemetry_timeline.json";
@@ -83,6 +83,11 @@ impl Bundle {
             let card =
                 json("environment.json")["gpu"]["device_id"].as_i64().and_then(|id| id.try_into().ok());
             defaults.device_id = Some(if facts["backend"] == "cpu" { -1 } else { card.unwrap_or(0) });
+            // Without a device, the package writes 0 for every figure.
+            defaults.total = ["limit_bytes", "total_bytes"]
+                .iter()
+                .find_map(|key| facts[key].as_u64().filter(|total| *total > 0))
+                .map(Bytes);
         }
         let failure = oom_events.map(|_| Failure { written, details: details(folder, &facts) });
         Self { events, defaults, failure }

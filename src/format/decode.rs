@@ -66,8 +66,7 @@ impl Decoder {
             let fast = match text[start] {
                 b'\n' if start == 0 => Some(1),
                 _ => self
-                    .shapes
-                    .as_mut()
+                    .shapes_for(defaults)
                     .and_then(|shapes| shapes.read(&text[start..], defaults, &mut batch.events)),
             };
             if let Some(used) = fast {
@@ -92,6 +91,11 @@ impl Decoder {
         batch
     }
 
+    /// Shapes are shared between files, so a counter that only one file knows must stay out of them.
+    fn shapes_for(&mut self, defaults: &Defaults) -> Option<&mut Shapes> {
+        self.shapes.as_mut().filter(|_| defaults.total.is_none())
+    }
+
     /// Adds every record on the line. An error is about the first part that is none.
     fn decode_line(
         &mut self,
@@ -113,7 +117,7 @@ impl Decoder {
         if let Some(fields) = record::members(line)
             && let Ok(decoded) = record::decode(&fields, defaults, &self.origins)
         {
-            if let Some(shapes) = &mut self.shapes {
+            if let Some(shapes) = self.shapes_for(defaults) {
                 shapes.learn(line.trim_ascii_end(), &fields, &decoded);
             }
             events.push(decoded.event);

@@ -77,8 +77,11 @@ pub fn decode(fields: &Fields<'_>, defaults: &Defaults, origins: &Origins) -> Re
     }
     let derives_free = legacy && counter_keys[5].is_none() && !disowned(COUNTER_KEYS[5]);
     if legacy && counter_keys[TOTAL].is_none() && !disowned(COUNTER_KEYS[TOTAL]) {
-        event.reading.total =
-            COUNTER_KEYS[TOTAL].iter().find_map(|key| metadata.get(*key)?.as_u64()).map(Bytes);
+        event.reading.total = COUNTER_KEYS[TOTAL]
+            .iter()
+            .find_map(|key| metadata.get(*key)?.as_u64())
+            .map(Bytes)
+            .or(defaults.total);
     }
     for ((counter, key), keys) in
         event.reading.counters().into_iter().zip(&mut counter_keys).zip(COUNTER_KEYS)

@@ -1,1 +1,137 @@
-//! Not built yet.
+//! The summary and findings of a recording. The text and the page are made of the same parts.
+
+mod chart;
+mod json;
+mod page;
+mod tables;
+mod text;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap};
+
+use jiff::tz::TimeZone;
+pub use text::Style;
+
+use crate::model::text::{count, percent, span};
+use crate::model::{Finding, PhaseFigures, Pool, SeriesId, Severity, SkippedLine, Thresholds, Timestamp};
+use crate::store::{Series, SessionLog, Store};
+
+const DATE_AND_TIME: &str = "%Y-%m-%d %H:%M:%S";
+
+/// What a report is made from.
+pub struct Report<'a> {
+    /// What the inputs are called.
+    pub name: String,
+    pub store: &'a Store,
+    pub thresholds: &'a Thresholds,
+    /// The worst first.
+    pub findings: &'a [Finding],
+    pub phases: &'a dyn Fn(SeriesId) -> Vec<PhaseFigures>,
+    pub skipped_lines: u64,
+    pub skipped: &'a [SkippedLine],
+    pub warnings: Vec<String>,
+    pub zone: TimeZone,
+}
+
+impl<'a> Report<'a> {
+    /// In the order of their first events; those with none come last.
+    fn sessions(&self) -> Vec<&'a SessionLog> {
+        let mut sessions: Vec<_> = self.store.sessions().iter().collect();
+        sessions.sort_by_key(|session| session.span.map_or(Timestamp(i64::MAX), |(first, _)| first));
+        sessions
+    }
+
+    /// Those with the worst findings first, then the fullest.
+    fn by_danger(&self) -> Vec<&'a Series> {
+        let mut worst = HashMap::new();
+        for (place, finding) in self.findings.iter().enumerate() {
+            worst.entry(finding.series).or_insert(place);
+        }
+        let mut series: Vec<_> = self.store.all().iter().collect();
+        series.sort_by_cached_key(|series| {
+            let fullness = peak_share(series).map(|share| (share * 1e6) as u64);
+            let peak = series.totals.map(|totals| totals.peak);
+            (
+                worst.get(&series.id).copied().unwrap_or(usize::MAX),
+                series.origin.device.pool,
+                Reverse((fullness, peak)),
+            )
+        });
+        series
+    }
+
+    /// The one sentence to read if nothing else is, and how grave it is.
+    fn headline(&self) -> (Option<Severity>, String) {
+        if let Some(worst) = self.findings.first().filter(|worst| worst.severity > Severity::Info) {
+            return (Some(worst.severity), worst.message.clone());
+        }
+        let measured = self.by_danger().into_iter().filter_map(|series| Some((series, series.totals?.peak)));
+        let fullest =
+            measured.min_by_key(|(series, peak)| Reverse((peak_share(series).map(f64::to_bits), *peak)));
+        let Some((series, peak)) = fullest else {
+            return (Some(Severity::Info), "The recording holds no measured memory".to_owned());
+        };
+        let share = peak_share(series).map_or(", with no limit known".to_owned(), |share| {
+            format!(", {} of its limit", percent(Some(share)))
+        });
+        (None, format!("No memory risk found: {} peaked at {peak}{share}", series.origin.subject()))
+    }
+
+    /// How much there is: `8 ranks on 2 hosts`, `5,120 events`, and when.
+    fn scope(&self) -> Vec<String> {
+        let origins = self
+            .store
+            .all()
+            .iter()
+            .map(|series| &series.origin)
+            .filter(|origin| origin.device.pool == Pool::Device);
+        let devices: BTreeSet<_> =
+            origins.clone().map(|origin| (&origin.host, origin.identity.rank, origin.device.id)).collect();
+        let hosts: BTreeSet<_> = devices.iter().map(|(host, ..)| host.as_str()).collect();
+        let ranks: BTreeSet<_> = devices.iter().map(|(_, rank, _)| rank).collect();
+        let what = if ranks.len() > 1 {
+            count(ranks.len() as u64, "rank")
+        } else {
+            count(devices.len() as u64, "device")
+        };
+        let mut parts = match Vec::from_iter(hosts)[..] {
+            [] => Vec::new(),
+            ["unknown"] => vec![what],
+            [host] => vec![format!("{what} on {host}")],
+            ref several => vec![format!("{what} on {}", count(several.len() as u64, "host"))],
+        };
+        parts.push(count(self.store.events(), "event"));
+        if let Some((first, _)) = self.store.span() {
+            parts.push(format!(
+                "{} from {}",
+                span(self.store.duration()),
+                first.format(&self.zone, &format!("{DATE_AND_TIME} %Z"))
+            ));
+        }
+        parts
+    }
+
+    /// With the date only where the recording is long enough to need it.
+    fn clock(&self, time: Timestamp) -> String {
+        time.format(
+            &self.zone,
+            if self.store.duration().as_secs() > 20 * 3600 { DATE_AND_TIME } else { "%H:%M:%S" },
+        )
+    }
+}
+
+/// How full the series was at its peak, where 1 is the limit of that moment.
+fn peak_share(series: &Series) -> Option<f64> {
+    let totals = series.totals?;
+    let then = series.history.at(totals.peak_time).and_then(|(point, _)| point.limit);
+    totals.peak.share_of(then.or(series.latest?.limit)?)
+}
+
+/// What a series is called in a title: `rank 3 · node-a · cuda:3`.
+fn title(series: &Series) -> String {
+    let origin = &series.origin;
+    let rank = (origin.identity.world_size > 1).then(|| format!("rank {}", origin.identity.rank));
+    let host = Some(origin.host.clone()).filter(|host| host != "unknown");
+    let parts = [rank, host, Some(origin.device.label()), origin.device.name.clone()];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
+}

@@ -17,6 +17,7 @@ use std::path::{Path, PathBuf};
 use self::outlet::Outlet;
 use self::reader::{Age, Reader};
 use self::roots::Roots;
+use self::tail::Stamp;
 use self::watch::Watch;
 use super::{Feed, Source};
 use crate::model::SourceState;
@@ -116,6 +117,23 @@ fn follow(paths: &[PathBuf], feed: &Feed, notified: bool) -> Result<(), String> 
         changed = watch.wait(&roots);
     }
     Ok(())
+}
+
+/// Whether writing `output` would replace a file that reading `paths` looks into.
+pub fn is_input(paths: &[PathBuf], output: &Path) -> bool {
+    let identity = |metadata: std::fs::Metadata| Stamp::from(&metadata).identity;
+    let (Ok(real), Ok(own)) = (output.canonicalize(), output.metadata().map(identity)) else { return false };
+    let searched_for =
+        output.file_name().is_some_and(|name| names::role_of(&name.to_string_lossy()).is_some());
+    paths.iter().map(|path| roots::stands_for(path)).any(|path| {
+        let metadata = if path == Path::new("-") {
+            stream::standard_input().and_then(|file| file.metadata())
+        } else {
+            path.metadata()
+        };
+        metadata.is_ok_and(|metadata| identity(metadata) == own)
+            || searched_for && path.canonicalize().is_ok_and(|folder| real.starts_with(folder))
+    })
 }
 
 fn display(path: &Path) -> String {

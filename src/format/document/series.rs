@@ -18,6 +18,9 @@ struct Arrays {
     alerts: Option<Value>,
     allocated: Option<Column>,
     reserved: Option<Column>,
+    /// Our own timelines say where a column stands in for a counter that is not known.
+    allocated_source: Option<String>,
+    reserved_source: Option<String>,
 }
 
 pub struct Series {
@@ -42,15 +45,23 @@ impl Series {
                         .to_owned(),
                 );
             }
-            (None, _, Some(used)) => (json!({ "collector": "stormlog.diagnose" }), "memory_allocated", used),
+            (None, _, Some(used)) => {
+                let from_device = arrays.allocated_source.as_deref() == Some("device_used");
+                let record = json!({ "collector": "stormlog.diagnose", "memory_allocated": null });
+                (record, if from_device { "device_used" } else { "memory_allocated" }, used)
+            }
             (None, _, None) => {
                 return Err("it has `timestamps` but no `memory_usage` or `allocated`".to_owned());
             }
         };
+        let is_reserved = arrays.reserved_source.is_none_or(|source| source == "reserved");
         let points = arrays.timestamps.len();
         let mut columns = vec![("timestamp", arrays.timestamps), (key, used)];
         columns.extend(
-            arrays.reserved.filter(|values| !values.is_empty()).map(|values| ("memory_reserved", values)),
+            arrays
+                .reserved
+                .filter(|values| !values.is_empty() && is_reserved)
+                .map(|values| ("memory_reserved", values)),
         );
         match columns.iter().find(|(_, values)| values.len() != points) {
             Some((_, values)) => Err(format!(
@@ -65,7 +76,7 @@ impl Series {
     pub fn next_record(&mut self, out: &mut Vec<u8>) -> bool {
         for (key, values) in &self.columns {
             let Some(&value) = values.get(self.next) else { return false };
-            let in_bytes = matches!(*key, "memory_allocated" | "memory_reserved");
+            let in_bytes = !matches!(*key, "timestamp" | "memory_mb");
             self.record[key] = if in_bytes { json!(value.map(|bytes| bytes as i64)) } else { json!(value) };
         }
         self.next += 1;

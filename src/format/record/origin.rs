@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::Fields;
 use crate::format::ours::Ours;
-use crate::model::{Device, EventKind, Identity, Origin, Pool, SessionId, SessionSummary};
+use crate::model::{Bytes, Device, EventKind, Identity, Origin, Pool, SessionId, SessionSummary};
 
 /// The keys that tell ranks apart. They bear on the origin and on nothing else.
 pub const ORIGIN_KEYS: [&str; 6] = ["session_id", "host", "pid", "rank", "local_rank", "device_id"];
@@ -29,6 +29,7 @@ pub struct Defaults {
     pub device_id: Option<i32>,
     pub backend: Option<String>,
     pub interval: Duration,
+    pub total: Option<Bytes>,
 }
 
 impl Defaults {
@@ -42,6 +43,7 @@ impl Defaults {
             device_id: None,
             backend: None,
             interval: Duration::ZERO,
+            total: None,
         }
     }
 }

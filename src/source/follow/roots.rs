@@ -149,10 +149,13 @@ impl Roots {
             let path = root.path.to_string_lossy();
             let (trouble, as_state) = match standing {
                 Standing::Read(caveat) => (caveat.as_deref(), None),
-                Standing::Blank => (None, Some(SourceState::Waiting(format!("the first record in {path}")))),
-                Standing::Missing => {
-                    (Some("it does not exist yet"), Some(SourceState::Waiting(format!("{path} to appear"))))
+                Standing::Blank => {
+                    (None, Some(SourceState::Waiting(format!("waiting for the first record in {path}"))))
                 }
+                Standing::Missing => (
+                    Some("it does not exist yet"),
+                    Some(SourceState::Waiting(format!("waiting for {path} to appear"))),
+                ),
                 Standing::Unusable(why) => {
                     (Some(why.as_str()), Some(SourceState::Failed(format!("{path}: {why}"))))
                 }
@@ -253,7 +256,7 @@ impl Root {
 }
 
 /// A manifest stands for its folder.
-fn stands_for(path: &Path) -> PathBuf {
+pub fn stands_for(path: &Path) -> PathBuf {
     let is_manifest =
         path.file_name().is_some_and(|name| unpacked_name(&name.to_string_lossy()) == manifest::NAME);
     match path.parent().filter(|_| is_manifest && !path.is_dir()) {

@@ -40,12 +40,12 @@ pub fn read(path: &Path, reader: &mut Reader) -> Result<(), String> {
     Ok(())
 }
 
+pub fn standard_input() -> io::Result<File> {
+    io::stdin().as_fd().try_clone_to_owned().map(File::from)
+}
+
 fn open(path: &Path) -> io::Result<File> {
-    let file = if path == Path::new("-") {
-        io::stdin().as_fd().try_clone_to_owned()?.into()
-    } else {
-        File::open(path)?
-    };
+    let file = if path == Path::new("-") { standard_input()? } else { File::open(path)? };
     if file.is_terminal() {
         return Err(io::Error::other("it is a terminal; pipe records into it, or give a path"));
     }
@@ -104,7 +104,7 @@ impl Read for Paced {
         let dry =
             status.filter(|_| poll(&mut [PollFd::new(&self.file, PollFlags::IN)], Some(&PAUSE)) == Ok(0));
         if let Some((feed, name)) = dry {
-            let waiting = || SourceState::Waiting(format!("the first record from {name}"));
+            let waiting = || SourceState::Waiting(format!("waiting for the first record from {name}"));
             feed.status(name, if self.has_read { SourceState::Live } else { waiting() });
             self.pace.caught_up.store(self.has_read, Ordering::Relaxed);
         }

@@ -1,0 +1,226 @@
+//! The geometry of the page's charts: SVG paths through the store's own thinned points.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use super::Report;
+use crate::model::{Bytes, Severity, Timestamp};
+use crate::store::{Column, Extent, Series};
+
+/// A chart's drawing space, which the page stretches to its box.
+const WIDTH: f64 = 1000.0;
+const HEIGHT: f64 = 300.0;
+const COLUMNS: usize = 400;
+/// The limit is drawn unless that would squeeze the data into less than one part in this many.
+const SQUEEZE: u64 = 8;
+/// Seconds between the labels of the time axis.
+const STEPS: [f64; 20] = [
+    0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 15.0, 30.0, 60.0, 120.0, 300.0, 600.0, 900.0, 1800.0, 3600.0, 7200.0,
+    21_600.0, 43_200.0, 86_400.0,
+];
+
+type Figure = fn(&Column) -> Option<Extent>;
+
+/// A label along an axis, at a percentage of the chart's width or height.
+pub struct Tick {
+    pub at: String,
+    pub label: String,
+    pub class: &'static str,
+}
+
+pub struct Trace {
+    pub name: String,
+    pub class: &'static str,
+    pub line: String,
+    pub area: String,
+    /// Each column's highest value, for the pointer's readout.
+    pub values: Vec<Option<u64>>,
+}
+
+#[derive(Default)]
+pub struct Chart {
+    pub traces: Vec<Trace>,
+    pub sizes: Vec<Tick>,
+    pub times: Vec<Tick>,
+    /// Levels, and the moments of findings.
+    pub levels: Vec<Tick>,
+    pub moments: Vec<Tick>,
+    /// The ends of the time axis in seconds, shifted into the report's zone.
+    pub seconds: [f64; 2],
+}
+
+struct Frame {
+    from: Timestamp,
+    to: Timestamp,
+    top: f64,
+}
+
+impl Report<'_> {
+    /// One series, with every counter that it has.
+    pub(super) fn series_chart(&self, series: &Series) -> Option<Chart> {
+        let limit = series.latest?.limit;
+        let highest = series.peaks.allocated.max(series.peaks.reserved).max(series.peaks.used)?;
+        let frame = Frame::new(series.history.start()?, series.last_event, highest, limit);
+        let columns = series.history.columns(frame.from, frame.to, COLUMNS);
+        let figures: [(&str, Figure); 4] = [
+            ("limit", Column::limit),
+            ("used", Column::used),
+            ("reserved", Column::reserved),
+            ("allocated", Column::allocated),
+        ];
+        let mut chart = self.axes(&frame, &[series]);
+        for (name, figure) in figures {
+            let trace = frame.trace(name.to_owned(), name, &columns, figure);
+            let fits = trace.values.iter().flatten().any(|&value| value as f64 <= frame.top);
+            // Many collectors copy one counter into another.
+            if name != "limit" {
+                chart.traces.retain(|earlier| earlier.class == "limit" || earlier.values != trace.values);
+            }
+            chart.traces.extend(fits.then_some(trace));
+        }
+        let levels = self.thresholds.of(&series.origin);
+        for (level, name, class) in
+            [(levels.warn, "warn", "warning"), (levels.critical, "critical", "critical")]
+        {
+            let height = level.resolve(limit).map(Bytes::as_f64).filter(|height| *height < frame.top);
+            chart.levels.extend(height.map(|height| Tick {
+                at: share(height, frame.top),
+                label: format!("{name} {level}"),
+                class,
+            }));
+        }
+        Some(chart)
+    }
+
+    /// Several series on one pair of axes, those with a risk picked out.
+    pub(super) fn comparison_chart(&self, all: &[&Series]) -> Option<Chart> {
+        let from = all.iter().filter_map(|series| series.history.start()).min()?;
+        let to = all.iter().map(|series| series.last_event).max()?;
+        let highest = all.iter().filter_map(|series| Some(series.totals?.peak)).max()?;
+        let limit = all.iter().filter_map(|series| series.latest?.limit).max();
+        let frame = Frame::new(from, to, highest, limit);
+        let mut chart = self.axes(&frame, all);
+        for series in all.iter().rev() {
+            let worst = self
+                .findings
+                .iter()
+                .find(|finding| finding.series == series.id && finding.severity > Severity::Info);
+            let columns = series.history.columns(frame.from, frame.to, COLUMNS);
+            let trace = frame.trace(
+                series.origin.subject(),
+                worst.map_or("peer", |worst| worst.severity.name()),
+                &columns,
+                Column::pressing,
+            );
+            chart.traces.push(Trace { area: String::new(), ..trace });
+        }
+        let limit = limit.filter(|limit| limit.as_f64() < frame.top);
+        chart.levels.extend(limit.map(|limit| Tick {
+            at: share(limit.as_f64(), frame.top),
+            label: format!("limit {limit}"),
+            class: "limit",
+        }));
+        Some(chart)
+    }
+
+    fn axes(&self, frame: &Frame, all: &[&Series]) -> Chart {
+        let step = (frame.top / 5.0).log2().ceil().max(0.0).exp2();
+        let sizes = (0..).map(|index| f64::from(index) * step).take_while(|size| *size <= frame.top);
+        let sizes = sizes.map(|size| Tick {
+            at: share(size, frame.top),
+            label: Bytes(size as u64).to_string().replace(".0 ", " "),
+            class: "",
+        });
+
+        let offset = f64::from(self.zone.to_offset(frame.from.to_jiff()).seconds());
+        let length = frame.to.since(frame.from).as_secs_f64();
+        let step = STEPS
+            .into_iter()
+            .find(|step| length / step <= 6.0)
+            .unwrap_or((length / 6.0 / 86_400.0).ceil() * 86_400.0);
+        let pattern = match step {
+            ..1.0 => "%M:%S.%1f",
+            ..60.0 => "%H:%M:%S",
+            ..21_600.0 => "%H:%M",
+            _ => "%b %d %H:%M",
+        };
+        let first = (-(frame.from.seconds() + offset)).rem_euclid(step);
+        let times = (0..)
+            .map(|index| first + f64::from(index) * step)
+            .take_while(|after| *after <= length)
+            .map(|after| Tick {
+                at: share(after, length),
+                label: frame.from.plus(Duration::from_secs_f64(after + 0.001)).format(&self.zone, pattern),
+                class: "",
+            });
+
+        let mut moments: Vec<(f64, Tick)> = Vec::new();
+        for finding in
+            self.findings.iter().filter(|finding| all.iter().any(|series| series.id == finding.series))
+        {
+            let after = finding.time.since(frame.from).as_secs_f64().min(length);
+            if moments.iter().all(|(other, _)| (other - after).abs() > length / 10.0) {
+                let label = finding.kind.name().to_owned();
+                moments
+                    .push((after, Tick { at: share(after, length), label, class: finding.severity.name() }));
+            }
+        }
+        Chart {
+            sizes: sizes.collect(),
+            times: times.collect(),
+            moments: moments.into_iter().map(|(_, tick)| tick).collect(),
+            seconds: [frame.from, frame.to].map(|time| time.seconds() + offset),
+            ..Chart::default()
+        }
+    }
+}
+
+impl Frame {
+    fn new(from: Timestamp, to: Timestamp, highest: Bytes, limit: Option<Bytes>) -> Self {
+        let ceiling =
+            limit.filter(|limit| limit.0 / SQUEEZE <= highest.0).map_or(highest, |limit| limit.max(highest));
+        Self {
+            from,
+            to: to.max(from.plus(Duration::from_millis(200))),
+            top: ceiling.as_f64().max(1.0) * 1.06,
+        }
+    }
+
+    /// The line follows each column's highest value, so that no spike is lost. Gaps break it.
+    fn trace(&self, name: String, class: &'static str, columns: &[Option<Column>], figure: Figure) -> Trace {
+        let mut runs: Vec<Vec<(f64, f64)>> = Vec::new();
+        let (mut values, mut last) = (vec![None; columns.len()], None);
+        for (index, column) in columns.iter().enumerate() {
+            let Some(column) = column else { continue };
+            let Some(extent) = figure(column) else {
+                last = None;
+                continue;
+            };
+            match last.replace(index).filter(|_| !column.after_gap) {
+                Some(last) => {
+                    let held = values[last];
+                    values[last..index].fill(held);
+                }
+                None => runs.push(Vec::new()),
+            }
+            values[index] = Some(extent.high.0);
+            let point = (
+                WIDTH * index as f64 / (COLUMNS - 1) as f64,
+                HEIGHT * (1.0 - extent.high.as_f64() / self.top).max(0.0),
+            );
+            runs.last_mut().into_iter().for_each(|run| run.push(point));
+        }
+        let (mut line, mut area) = (String::new(), String::new());
+        for run in runs {
+            let points: Vec<_> = run.iter().map(|(x, y)| format!("{x:.1} {y:.1}")).collect();
+            // The step of no length draws a lone point as a dot.
+            write!(line, "M{}h0", points.join(" ")).ok();
+            write!(area, "M{:.1} {HEIGHT} {}V{HEIGHT}Z", run[0].0, points.join(" ")).ok();
+        }
+        Trace { name, class, line, area, values }
+    }
+}
+
+fn share(part: f64, whole: f64) -> String {
+    format!("{:.2}", 100.0 * part / whole)
+}

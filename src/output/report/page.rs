@@ -1,0 +1,167 @@
+//! `report --html`: one page that needs nothing but itself.
+
+use askama::Template;
+use serde_json::{Value, json};
+
+use super::chart::Chart;
+use super::tables::Table;
+use super::text::mark;
+use super::{Report, peak_share, title};
+use crate::model::text::{clean, count, percent, size, span};
+use crate::model::{Finding, Pool, Severity};
+
+const CHARTS: usize = 16;
+const COMPARED: usize = 64;
+const FINDINGS: usize = 50;
+const ROWS: usize = 1024;
+const PHASES: usize = 40;
+
+#[derive(Template)]
+#[template(path = "report/page.html")]
+struct Page<'a> {
+    report: &'a Report<'a>,
+    scope: String,
+    severity: Option<Severity>,
+    headline: String,
+    tiles: Vec<Tile>,
+    findings: &'a [Finding],
+    comparison: Option<Panel>,
+    panels: Vec<Panel>,
+    /// How many series have no chart of their own.
+    uncharted: usize,
+    tables: [Table; 2],
+}
+
+struct Tile {
+    label: &'static str,
+    value: String,
+    note: String,
+}
+
+struct Panel {
+    anchor: usize,
+    /// Whether its series is the one in most danger.
+    leads: bool,
+    title: String,
+    note: String,
+    chart: Chart,
+    phases: Option<Table>,
+}
+
+impl Panel {
+    /// What the script needs to read out values under the pointer.
+    fn readout(&self) -> Value {
+        let traces = self
+            .chart
+            .traces
+            .iter()
+            .rev()
+            .take(8)
+            .map(|trace| json!([clean(&trace.name), trace.class, trace.values]));
+        json!({ "seconds": self.chart.seconds, "traces": traces.collect::<Value>() })
+    }
+}
+
+impl Page<'_> {
+    fn has_chart(&self, finding: &Finding) -> bool {
+        self.panels.iter().any(|panel| panel.anchor == finding.series.0)
+    }
+}
+
+/// Askama escapes markup. This takes out what could reorder or hide the text around it.
+fn tidy(text: &str) -> String {
+    clean(text).into_owned()
+}
+
+fn class(severity: Option<Severity>) -> &'static str {
+    severity.map_or("fine", Severity::name)
+}
+
+impl Report<'_> {
+    pub fn html(&self) -> askama::Result<String> {
+        let measured: Vec<_> =
+            self.by_danger().into_iter().filter(|series| series.totals.is_some()).collect();
+        let devices: Vec<_> =
+            measured.iter().copied().filter(|series| series.origin.device.pool == Pool::Device).collect();
+        let compared = &devices[..devices.len().min(COMPARED)];
+        let comparison = self.comparison_chart(compared).filter(|_| compared.len() > 1).map(|chart| Panel {
+            anchor: usize::MAX,
+            leads: false,
+            title: "Side by side".to_owned(),
+            note: if compared.len() == devices.len() {
+                format!("{} series", devices.len())
+            } else {
+                format!("the {COMPARED} of {} series in most danger", devices.len())
+            },
+            chart,
+            phases: None,
+        });
+        let panels = measured.iter().take(CHARTS).filter_map(|series| {
+            let totals = series.totals?;
+            Some(Panel {
+                anchor: series.id.0,
+                leads: series.id == measured[0].id,
+                title: title(series),
+                note: format!(
+                    "peak {} · average {} · minimum {}",
+                    totals.peak,
+                    totals.average(),
+                    totals.minimum
+                ),
+                chart: self.series_chart(series)?,
+                phases: self.phase_table(series, PHASES),
+            })
+        });
+        let (severity, headline) = self.headline();
+        let page = Page {
+            report: self,
+            scope: self.scope().join(" · "),
+            severity,
+            headline,
+            tiles: self.tiles(if devices.is_empty() { &measured } else { &devices }),
+            findings: &self.findings[..self.findings.len().min(FINDINGS)],
+            comparison,
+            panels: panels.collect(),
+            uncharted: measured.len().saturating_sub(CHARTS),
+            tables: [self.device_table(ROWS, false), self.session_table(ROWS)],
+        };
+        page.render()
+    }
+
+    fn tiles(&self, measured: &[&crate::store::Series]) -> Vec<Tile> {
+        let highest = measured
+            .iter()
+            .filter_map(|series| Some((series, series.totals?)))
+            .max_by_key(|(_, totals)| totals.peak);
+        let fullest = measured
+            .iter()
+            .filter_map(|series| Some((series, peak_share(series)?)))
+            .max_by(|a, b| a.1.total_cmp(&b.1));
+        let risks = self.findings.iter().filter(|finding| finding.severity > Severity::Info).count();
+        let tile = |label, value, note: Option<String>| Tile { label, value, note: note.unwrap_or_default() };
+        vec![
+            tile(
+                "Peak",
+                size(highest.map(|(_, totals)| totals.peak)),
+                highest.map(|(series, totals)| {
+                    format!("{} at {}", series.origin.subject(), self.clock(totals.peak_time))
+                }),
+            ),
+            tile(
+                "Fullest",
+                percent(fullest.map(|(_, share)| share)),
+                Some(fullest.map_or("no limit is known".to_owned(), |(series, _)| {
+                    format!("of the limit of {}", series.origin.subject())
+                })),
+            ),
+            tile(
+                "Duration",
+                span(self.store.duration()),
+                self.store
+                    .span()
+                    .map(|(first, last)| format!("{} to {}", self.clock(first), self.clock(last))),
+            ),
+            tile("Findings", self.findings.len().to_string(), Some(count(risks as u64, "risk"))),
+        ]
+    }
+}

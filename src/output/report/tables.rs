@@ -1,0 +1,203 @@
+//! The report's tables, as cells of text.
+
+use std::collections::HashMap;
+
+use super::{Report, peak_share, title};
+use crate::model::text::{UNKNOWN, count, grouped, percent, size, span};
+use crate::model::{Bytes, Finding, Severity};
+use crate::store::Series;
+
+const TREND_WIDTH: usize = 16;
+const TREND_MARKS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+
+pub struct Column {
+    pub name: &'static str,
+    /// Figures are set flush right.
+    pub figure: bool,
+    /// On a narrow terminal, the columns with the highest of these go first.
+    pub spare: u8,
+}
+
+pub struct Row {
+    pub cells: Vec<String>,
+    pub severity: Option<Severity>,
+}
+
+pub struct Table {
+    pub title: String,
+    pub columns: Vec<Column>,
+    pub rows: Vec<Row>,
+    /// Says what was left out.
+    pub more: Option<String>,
+}
+
+const fn words(name: &'static str, spare: u8) -> Column {
+    Column { name, figure: false, spare }
+}
+
+const fn figure(name: &'static str, spare: u8) -> Column {
+    Column { name, figure: true, spare }
+}
+
+impl Table {
+    /// A column with nothing in it is left out.
+    fn new(
+        title: String,
+        columns: impl IntoIterator<Item = Column>,
+        mut rows: Vec<Row>,
+        more: usize,
+    ) -> Self {
+        let mut columns = Vec::from_iter(columns);
+        for index in (0..columns.len()).rev() {
+            if rows.iter().all(|row| row.cells[index].is_empty()) {
+                columns.remove(index);
+                rows.iter_mut().for_each(|row| drop(row.cells.remove(index)));
+            }
+        }
+        let more =
+            (more > 0).then(|| format!("and {}; --json lists them all", count(more as u64, "more row")));
+        Self { title, columns, rows, more }
+    }
+}
+
+impl Report<'_> {
+    /// The `most` series in most danger, in the order of their ranks.
+    pub(super) fn device_table(&self, most: usize, with_trend: bool) -> Table {
+        let mut all = self.by_danger();
+        let more = all.split_off(most.min(all.len())).len();
+        all.sort_by_key(|series| {
+            let origin = &series.origin;
+            (origin.device.pool, origin.identity.rank, &origin.host, origin.device.id, series.first_event)
+        });
+        let mut findings: HashMap<_, Vec<&Finding>> = HashMap::new();
+        self.findings.iter().for_each(|finding| findings.entry(finding.series).or_default().push(finding));
+        let any = |has: fn(&Series, &Series) -> bool| all.iter().any(|series| has(series, all[0]));
+        let ranked = any(|series, _| series.origin.identity.world_size > 1);
+        let several_hosts = any(|series, first| series.origin.host != first.origin.host);
+        let restarted =
+            all.array_windows().any(|[a, b]| a.origin.threshold_key() == b.origin.threshold_key());
+        let rows = all.iter().map(|series| {
+            let (origin, own) = (&series.origin, findings.get(&series.id).map_or(&[][..], Vec::as_slice));
+            let shown = |wanted: bool, text: String| if wanted { text } else { String::new() };
+            let mut kinds: Vec<_> = own.iter().map(|finding| finding.kind.name()).collect();
+            kinds.dedup();
+            let cells = vec![
+                shown(ranked, origin.identity.rank.to_string()),
+                shown(several_hosts, origin.host.clone()),
+                origin.device.label(),
+                shown(restarted, short_id(origin.session.name())),
+                size(series.peaks.allocated),
+                size(series.peaks.reserved),
+                size(series.peaks.used),
+                size(series.latest.and_then(|latest| latest.limit)),
+                percent(peak_share(series)),
+                shown(with_trend, self.trend(series)),
+                kinds.join(", "),
+            ];
+            Row { cells, severity: own.first().map(|finding| finding.severity) }
+        });
+        let columns = [
+            figure("rank", 0),
+            words("host", 2),
+            words("device", 0),
+            words("session", 1),
+            figure("allocated", 0),
+            figure("reserved", 0),
+            figure("used", 3),
+            figure("limit", 4),
+            figure("full", 0),
+            words("over the run", 1),
+            words("findings", 2),
+        ];
+        Table::new("Peak memory".to_owned(), columns, rows.collect(), more)
+    }
+
+    pub(super) fn phase_table(&self, series: &Series, most: usize) -> Option<Table> {
+        let blamed = |path: &str| {
+            self.findings.iter().find(|finding| {
+                finding.series == series.id
+                    && finding.bytes_per_s.is_some()
+                    && finding.phase.as_deref() == Some(path)
+            })
+        };
+        let mut phases: Vec<_> = (self.phases)(series.id).into_iter().enumerate().collect();
+        phases.sort_by_key(|(_, phase)| (blamed(&phase.path).is_none(), std::cmp::Reverse(phase.time)));
+        let more = phases.split_off(most.min(phases.len())).len();
+        phases.sort_by_key(|(place, _)| *place);
+        let rows = phases.iter().map(|(_, phase)| Row {
+            cells: vec![
+                phase.path.to_string(),
+                grouped(phase.count),
+                span(phase.time),
+                size(phase.peak),
+                phase.kept_bytes.map_or_else(|| UNKNOWN.to_owned(), signed),
+            ],
+            severity: blamed(&phase.path).map(|finding| finding.severity),
+        });
+        let columns =
+            [words("phase", 0), figure("count", 1), figure("time", 0), figure("peak", 0), figure("kept", 0)];
+        (!phases.is_empty())
+            .then(|| Table::new(format!("Phases of {}", title(series)), columns, rows.collect(), more))
+    }
+
+    /// The latest `most` sessions.
+    pub(super) fn session_table(&self, most: usize) -> Table {
+        let sessions = self.sessions();
+        let more = sessions.len().saturating_sub(most);
+        let ranks: HashMap<_, _> =
+            self.store.all().iter().map(|series| (&series.origin.session, &series.origin.identity)).collect();
+        let rows = sessions[more..].iter().map(|session| {
+            let identity = ranks.get(&session.id).filter(|identity| identity.world_size > 1);
+            let cells = vec![
+                short_id(session.id.name()),
+                identity.map(|identity| identity.rank.to_string()).unwrap_or_default(),
+                session.status().name().to_owned(),
+                session.span.map_or_else(|| UNKNOWN.to_owned(), |(first, _)| self.clock(first)),
+                session.span.map_or_else(|| UNKNOWN.to_owned(), |(first, last)| span(last.since(first))),
+                grouped(session.events),
+            ];
+            Row { cells, severity: None }
+        });
+        let columns = [
+            words("session", 0),
+            figure("rank", 0),
+            words("status", 0),
+            words("began", 1),
+            figure("lasted", 0),
+            figure("events", 0),
+        ];
+        Table::new("Sessions".to_owned(), columns, rows.collect(), more)
+    }
+
+    /// Each event type with its count, the commonest first.
+    pub(super) fn event_counts(&self) -> Vec<(&str, String)> {
+        let mut types: Vec<_> = self.store.event_types().iter().collect();
+        types.sort_by_key(|(kind, count)| (std::cmp::Reverse(*count), kind.name()));
+        types.into_iter().map(|(kind, count)| (kind.name(), grouped(*count))).collect()
+    }
+
+    /// The series' peaks over the whole recording, from zero to its own peak.
+    fn trend(&self, series: &Series) -> String {
+        let Some(((from, to), totals)) = self.store.span().zip(series.totals) else { return String::new() };
+        let width = TREND_WIDTH.min(totals.points as usize);
+        let marks = series.history.columns(from, to, width).into_iter().map(|column| {
+            let share = column
+                .and_then(|column| column.pressing())
+                .map(|extent| extent.high.share_of(totals.peak).unwrap_or(0.0));
+            share.map_or(' ', |share| TREND_MARKS[((share * 7.0).round() as usize).min(7)])
+        });
+        marks.collect()
+    }
+}
+
+/// As much of a UUID as `export --session` needs. Any other id may differ only at its end.
+fn short_id(id: Option<&str>) -> String {
+    match id {
+        Some(id) if id.len() == 36 && id.is_ascii() && id.matches('-').count() == 4 => id[..8].to_owned(),
+        id => id.unwrap_or("(no id)").to_owned(),
+    }
+}
+
+fn signed(bytes: i64) -> String {
+    format!("{}{}", ["-", "", "+"][(bytes.signum() + 1) as usize], Bytes(bytes.unsigned_abs()))
+}
