@@ -16,3 +16,6 @@ mod record;
 mod shapes;
 pub mod table;
 mod unpack;
+
+#[cfg(test)]
+mod tests;

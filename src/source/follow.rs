@@ -110,13 +110,18 @@ fn follow(paths: &[PathBuf], feed: &Feed, notified: bool) -> Result<(), String> 
     let (mut roots, mut watch) = (Roots::new(&files), Watch::new(notified));
     let mut changed = None;
     while !feed.is_closed() {
-        roots.pass(&mut reader, changed.as_ref());
-        let state = roots.state(&mut reader.outlet);
-        reader.outlet.set_state(state);
-        reader.age = Age::Live;
+        step(&mut roots, &mut reader, changed.as_ref());
         changed = watch.wait(&roots);
     }
     Ok(())
+}
+
+/// One pass of a follower. What any later one reads is live.
+fn step(roots: &mut Roots, reader: &mut Reader, changed: Option<&foldhash::HashSet<PathBuf>>) {
+    roots.pass(reader, changed);
+    let state = roots.state(&mut reader.outlet);
+    reader.outlet.set_state(state);
+    reader.age = Age::Live;
 }
 
 /// Whether writing `output` would replace a file that reading `paths` looks into.
