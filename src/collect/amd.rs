@@ -14,6 +14,7 @@ pub const VENDOR: Vendor = Vendor { backend: Backend::Amd, title: "AMD", automat
 /// An APU's "VRAM" is a small part of RAM that the firmware sets aside.
 const LARGEST_CARVE_OUT: Bytes = Bytes::gib(2);
 
+#[expect(clippy::unnecessary_wraps, reason = "every vendor's function has this type")]
 fn discover(roots: &Roots) -> Discovered {
     let with_nodes = |card: drm::Card| (compute_nodes(roots, &card), card);
     let mut cards: Vec<_> = drm::cards(roots, &["amdgpu"]).into_iter().map(with_nodes).collect();
@@ -31,7 +32,7 @@ fn discover(roots: &Roots) -> Discovered {
             unified: vram < gtt && vram.is_none_or(|vram| vram <= LARGEST_CARVE_OUT),
             ..Device::default()
         };
-        Box::new(Card {
+        Box::new(Gpu {
             card,
             device,
             gpu_ids: nodes.into_iter().map(|(_, id)| id).collect(),
@@ -68,7 +69,7 @@ fn compute_nodes(roots: &Roots, card: &drm::Card) -> Vec<(u32, u64)> {
     kernel::names(&folder).filter_map(node).collect()
 }
 
-struct Card {
+struct Gpu {
     card: drm::Card,
     device: Device,
     gpu_ids: Vec<u64>,
@@ -79,7 +80,7 @@ struct Card {
     holders: Vec<Holder>,
 }
 
-impl Card {
+impl Gpu {
     fn regions(&self) -> &'static [&'static str] {
         if self.device.unified { &["vram", "gtt"] } else { &["vram"] }
     }
@@ -107,7 +108,7 @@ impl Card {
     }
 }
 
-impl Collector for Card {
+impl Collector for Gpu {
     fn devices(&self) -> Vec<Device> {
         vec![self.device.clone()]
     }

@@ -12,6 +12,7 @@ const CGROUP: &str = "cgroup";
 
 /// One bound on host memory, and how much of it is taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(clippy::struct_field_names, reason = "no other word says it as well")]
 pub struct Limit {
     /// `ram` or `cgroup`.
     pub source: &'static str,

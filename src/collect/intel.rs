@@ -22,6 +22,7 @@ const INTEGRATED_ADDRESS: &str = "0000:00:02.0";
 /// Gives the driver's list of memory regions.
 pub type Ask = Box<dyn FnMut() -> Option<Vec<u8>> + Send>;
 
+#[expect(clippy::unnecessary_wraps, reason = "every vendor's function has this type")]
 fn discover(roots: &Roots) -> Discovered {
     Ok(discover_with(roots, |card, driver| {
         let (path, mut node) = (card.files.last().map(|file| roots.dev.join(file)), None);
@@ -44,7 +45,7 @@ pub fn discover_with(roots: &Roots, connect: impl Fn(&drm::Card, Driver) -> Ask)
             unified: card.address == INTEGRATED_ADDRESS,
             ..Device::default()
         };
-        Box::new(Card {
+        Box::new(Gpu {
             ask: connect(&card, driver),
             card,
             driver,
@@ -66,7 +67,7 @@ struct Counters {
     microjoules: Option<u64>,
 }
 
-struct Card {
+struct Gpu {
     card: drm::Card,
     driver: Driver,
     device: Device,
@@ -78,7 +79,7 @@ struct Card {
     extras: Extras,
 }
 
-impl Card {
+impl Gpu {
     /// Where some kernels put the size.
     fn total_in_sysfs(&self) -> Option<Bytes> {
         let of_tile = |tile: String| {
@@ -124,7 +125,7 @@ impl Card {
     }
 }
 
-impl Collector for Card {
+impl Collector for Gpu {
     fn devices(&self) -> Vec<Device> {
         vec![self.device.clone()]
     }

@@ -13,7 +13,7 @@ use self::calls::List;
 use super::pace::{self, Pace};
 use super::{Collector, Discovered, Holder, Measured, Roots, Vendor, host};
 use crate::config::Backend;
-use crate::model::{Device, Extras, Health};
+use crate::model::{Bytes, Device, Extras, Health};
 
 pub const VENDOR: Vendor = Vendor { backend: Backend::Nvidia, title: "NVIDIA", automatic: true, discover };
 
@@ -25,6 +25,9 @@ const INTEGRATED_NAMES: [&str; 6] = ["GB10", "Tegra", "Xavier", "Orin", "Thor", 
 const INTEGRATED_CAPABILITIES: [(i32, i32); 4] = [(7, 2), (8, 7), (11, 0), (12, 1)];
 /// Temperature and power cost a call each, and move slowly.
 const THERMALS: Duration = Duration::from_secs(4);
+
+/// Once a reading has taken this long, what is not memory waits for the next one.
+const TIME_FOR_DETAILS: Duration = Duration::from_millis(700);
 
 type Handle = nvml_wrapper::Device<'static>;
 
@@ -81,6 +84,8 @@ struct Part {
     device: Device,
     /// The latest answer to each of [`List::ALL`].
     lists: [Vec<Holder>; 3],
+    /// What the memory held in all when they were read.
+    used_when_listed: Option<Bytes>,
 }
 
 struct Card {
@@ -130,7 +135,7 @@ impl Card {
                 uuid: handle.uuid().ok().or_else(|| known?.uuid.clone()),
                 ..Device::default()
             };
-            Part { handle, device, lists: Default::default() }
+            Part { handle, device, lists: Default::default(), used_when_listed: None }
         };
         // The count is of slots, of which any may be empty.
         let slots = match card.mig_mode() {
@@ -154,29 +159,36 @@ impl Card {
     }
 
     fn measure(&mut self, tick: Instant) -> Result<Vec<Measured>, String> {
+        let began = Instant::now();
         let (card, parts) = self.layout.as_mut().map_err(|why| why.clone())?;
         let mut all: Vec<_> = parts.iter().map(|part| part.memory(&self.roots)).collect();
         if let Some((_, why)) = all[0].fault.as_ref().filter(|_| all.iter().all(has_failed)) {
             return Err(why.clone());
         }
-        let is_thorough = std::mem::take(&mut self.is_thorough);
+        let has_time = || began.elapsed() < TIME_FOR_DETAILS;
+        if !has_time() {
+            self.extras = Extras::default();
+        }
+        let is_thorough = has_time() && std::mem::take(&mut self.is_thorough);
+        if self.process_pace.is_due(tick) || is_thorough {
+            for (part, measured) in parts.iter_mut().zip(&all) {
+                part.list_processes(is_thorough);
+                part.used_when_listed = measured.reading.used;
+            }
+        }
         let watts = |milliwatts: u32| milliwatts.saturating_add(500) / 1000;
-        if self.busy_pace.is_due(tick) {
-            self.extras.busy_percent =
-                card.utilization_rates().ok().map(|rates| rates.gpu).filter(|&busy| busy <= 100);
-        }
-        if self.thermal_pace.is_due(tick) {
-            self.extras.celsius = card.temperature(TemperatureSensor::Gpu).ok();
-            self.extras.watts = card.power_usage().ok().map(watts);
-        }
         if is_thorough {
             self.extras.watts_limit = card.enforced_power_limit().ok().map(watts);
         }
-        let lists_are_due = self.process_pace.is_due(tick) || is_thorough;
-        for (part, measured) in parts.iter_mut().zip(&mut all) {
-            if lists_are_due {
-                part.list_processes(is_thorough);
-            }
+        if has_time() && self.busy_pace.is_due(tick) {
+            self.extras.busy_percent =
+                card.utilization_rates().ok().map(|rates| rates.gpu).filter(|&busy| busy <= 100);
+        }
+        if has_time() && self.thermal_pace.is_due(tick) {
+            self.extras.celsius = card.temperature(TemperatureSensor::Gpu).ok();
+            self.extras.watts = card.power_usage().ok().map(watts);
+        }
+        for (part, measured) in parts.iter().zip(&mut all) {
             measured.holders = part.holders(measured);
             measured.extras = Extras { approximate: measured.extras.approximate, ..self.extras };
         }
@@ -220,7 +232,7 @@ impl Part {
         let missing = |why: &str| Some((Health::Degraded, why.to_owned()));
         match calls::memory(&self.handle) {
             Ok((reading, approximate)) => {
-                (measured.reading, measured.extras.approximate) = (reading, approximate)
+                (measured.reading, measured.extras.approximate) = (reading, approximate);
             }
             Err(NvmlError::NotSupported) => match host::ram(roots).filter(|_| self.is_integrated()) {
                 Some(ram) => {
@@ -262,6 +274,10 @@ impl Part {
         let size = measured.reading.total.filter(|_| !measured.device.unified);
         for holder in &mut holders {
             holder.used = holder.used.filter(|&used| size.is_none_or(|total| used <= total));
+            // The list is older than the reading. If the card has emptied since, so has its holder.
+            if size.is_some() && holder.used <= self.used_when_listed {
+                holder.used = holder.used.min(measured.reading.used);
+            }
         }
         holders.sort_by_key(|holder| (holder.pid, std::cmp::Reverse(holder.used)));
         holders.dedup_by_key(|holder| holder.pid);

@@ -97,7 +97,7 @@ impl Details {
     fn new<'a>(
         arguments: &[impl AsRef<str>],
         uid: Option<u32>,
-        environment: impl Iterator<Item = &'a str> + Clone,
+        environment: &(impl Iterator<Item = &'a str> + Clone),
     ) -> Self {
         let number = |name: &str| {
             environment

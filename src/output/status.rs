@@ -17,8 +17,8 @@ pub struct Status {
     schema: u32,
     timestamp_ns: Timestamp,
     pub devices: Vec<Memory>,
-    host: Option<Limit>,
-    shm: Option<Limit>,
+    host: Option<Bound>,
+    shm: Option<Bound>,
     tree: Option<Tree>,
     warnings: Vec<String>,
     /// The rows of the table that are not devices.
@@ -79,8 +79,9 @@ struct Holder {
     visible: bool,
 }
 
+/// One of the host's limits, in short.
 #[derive(Debug, Serialize)]
-struct Limit {
+struct Bound {
     used_bytes: Option<Bytes>,
     limit_bytes: Option<Bytes>,
     limit_source: Option<String>,
@@ -112,7 +113,7 @@ impl Status {
             let order = |memory: &Memory| (memory.percent, memory.pool);
             candidates
                 .max_by(|a, b| order(a).partial_cmp(&order(b)).unwrap_or(std::cmp::Ordering::Equal))
-                .map(Limit::of)
+                .map(Bound::of)
         };
         let tree = current.iter().find(|series| is_tree(&series.origin.device.label())).map(|series| Tree {
             pid: series.origin.pid,
@@ -235,7 +236,7 @@ impl Memory {
     }
 }
 
-impl Limit {
+impl Bound {
     fn of(memory: &Memory) -> Self {
         Self {
             used_bytes: memory.used_bytes,

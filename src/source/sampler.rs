@@ -43,10 +43,7 @@ impl Sampler {
             Backend::Auto => vendor.automatic,
             chosen => vendor.backend == chosen,
         };
-        Self::over(settings, Roots::from_env(), VENDORS.iter().filter(wanted).collect())
-    }
-
-    fn over(settings: &Settings, roots: Roots, vendors: Vec<&'static Vendor>) -> Result<Self, String> {
+        let (roots, vendors) = (Roots::from_env(), VENDORS.iter().filter(wanted).collect());
         let identify = |pid| {
             let hint = "find the job's pid with `ps` or `pgrep`";
             process::identify(&roots, pid).ok_or(format!("there is no process {pid} on this machine; {hint}"))
@@ -125,16 +122,20 @@ impl Run {
         let (began, interval) = (Instant::now(), self.stamp.interval);
         let mut batch = Batch::default();
         fleet.begin(began + PATIENCE, &self.feed, &mut batch);
-        if fleet.is_empty() && self.target.is_none() {
-            self.table.focus = Focus::Largest;
-        }
+        // It stays on if a driver turns up later: the series has begun.
+        let is_fallback = fleet.is_empty() && self.target.is_none();
         let (mut next_tick, mut is_first, mut state) = (Instant::now(), true, SourceState::Connecting);
         loop {
             let tick = Instant::now();
             let is_due = tick >= next_tick;
             let mut deadline = tick + (interval / 5).clamp(Duration::from_millis(5), PATIENCE);
+            let was_undecided = fleet.shows_ram().is_none();
             fleet.poll(tick, is_due, deadline, &self.stamp, &mut batch);
-            let limit = is_due.then(|| self.measure_host(tick, fleet, &mut batch)).flatten();
+            let wants_host = is_due || was_undecided && fleet.shows_ram().is_some();
+            let limit = wants_host.then(|| self.measure_host(tick, fleet, is_fallback, &mut batch)).flatten();
+            if self.target.is_none() {
+                self.table.focus = if fleet.is_empty() { Focus::Largest } else { Focus::Holders };
+            }
             if std::mem::take(&mut is_first) {
                 // The first figures do not wait for every process to be counted.
                 batch.send(&self.feed);
@@ -143,7 +144,7 @@ impl Run {
             batch.updates.extend(self.table.update(tick, &fleet.held(), deadline).map(Update::Processes));
             let has_ended = is_due && !self.measure_tree(tick, limit, &mut batch);
             let now = if has_ended { SourceState::Ended } else { fleet.state() };
-            if now != state && (now != SourceState::Connecting) {
+            if now != state && now != SourceState::Connecting {
                 state = now.clone();
                 batch.set_state(now);
             }
@@ -161,14 +162,19 @@ impl Run {
         }
     }
 
-    fn measure_host(&mut self, tick: Instant, fleet: &Fleet, batch: &mut Batch) -> Option<Limit> {
+    fn measure_host(
+        &mut self,
+        tick: Instant,
+        fleet: &Fleet,
+        is_fallback: bool,
+        batch: &mut Batch,
+    ) -> Option<Limit> {
         let limit = self.host.limit(tick);
-        let is_fallback = self.table.focus == Focus::Largest;
         let (channel, pool) =
             if is_fallback { (&mut self.own, Pool::Device) } else { (&mut self.limit, Pool::Host) };
         match limit {
             // A GPU whose memory is RAM has shown this already.
-            Some(limit) if limit.source == host::RAM && !is_fallback && fleet.may_show_ram() => {}
+            Some(limit) if limit.source == host::RAM && !is_fallback && fleet.shows_ram() != Some(false) => {}
             Some(limit) => {
                 let name = if limit.source == host::RAM { "RAM" } else { "cgroup" };
                 let measured = of_host(pool, name, Some(limit), limit.reading());

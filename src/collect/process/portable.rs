@@ -59,7 +59,7 @@ impl System for Portable {
         let read = |process: &sysinfo::Process| {
             let arguments: Vec<_> = process.cmd().iter().map(|word| word.to_string_lossy()).collect();
             let environment = process.environ().iter().filter_map(|pair| pair.to_str());
-            Details::new(&arguments, process.user_id().map(|uid| **uid), environment)
+            Details::new(&arguments, process.user_id().map(|uid| **uid), &environment)
         };
         self.look(pid, nothing().with_cmd(always).with_environ(always).with_user(always), read)
             .unwrap_or_default()

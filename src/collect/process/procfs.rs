@@ -50,7 +50,7 @@ impl System for Procfs {
         let status = self.text(pid, "status").unwrap_or_default();
         let uid =
             kernel::field(&status, "Uid").and_then(|ids| ids.split_ascii_whitespace().next()?.parse().ok());
-        Details::new(&arguments, uid, self.text(pid, "environ").unwrap_or_default().split('\0'))
+        Details::new(&arguments, uid, &self.text(pid, "environ").unwrap_or_default().split('\0'))
     }
 
     fn shares(&self, pid: u32) -> Option<Shares> {

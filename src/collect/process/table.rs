@@ -20,8 +20,8 @@ const LARGEST: usize = 30;
 const TURN: usize = 96;
 /// After reading PSS it rests this many times as long: 2 % of a core for a tracked tree.
 const TREE_REST: u32 = 50;
-/// And 0.2 % where PSS only fills a column.
-const COLUMN_REST: u32 = 500;
+/// And 0.5 % where PSS only fills a column.
+const COLUMN_REST: u32 = 200;
 const COLUMN_LEAST_REST: Duration = Duration::from_secs(10);
 /// A total that is carried further than this from its PSS reading is an estimate.
 const FRESH: Duration = Duration::from_secs(5);
@@ -122,9 +122,11 @@ impl Table {
     /// the rows if they are worth sending again.
     pub fn update(&mut self, tick: Instant, held: &[Held], deadline: Instant) -> Option<Vec<Process>> {
         let is_tree = matches!(self.focus, Focus::Tree(_));
-        let mut changed = self.pace.is_due(tick) || held != self.held;
-        if changed || is_tree {
-            self.held = held.to_vec();
+        let place = |held: &Held| (held.holder.pid, held.device_id);
+        let is_due = self.pace.is_due(tick) || !held.iter().map(place).eq(self.held.iter().map(place));
+        let mut changed = is_due || held != self.held;
+        self.held = held.to_vec();
+        if is_due || is_tree {
             self.departed.retain(|pid| held.iter().any(|held| held.holder.pid == *pid));
             let before: Vec<_> = self.members.keys().copied().collect();
             self.census.update(tick);
@@ -249,13 +251,22 @@ impl Table {
         member.map(|member| self.members.insert(pid, member)).is_some()
     }
 
+    /// This program cannot exit in the middle of a reading, so where PSS only fills a column,
+    /// `status` is given the time to finish before a long one begins.
+    fn first_pss_delay(&self) -> Duration {
+        let resident = kernel::sum(self.members.values().map(|member| member.stat.rss));
+        match self.focus {
+            Focus::Tree(_) => Duration::ZERO,
+            _ if resident < Some(Bytes::gib(8)) => Duration::from_millis(400),
+            _ => Duration::from_secs(3),
+        }
+    }
+
     /// Says whether a member got its first figure.
     fn read_pss(&mut self, tick: Instant, deadline: Instant) -> bool {
         let is_tree = matches!(self.focus, Focus::Tree(_));
-        // A process cannot exit during such a read, so a command that ends at once begins none
-        // that it does not need.
-        let due =
-            *self.pss_due.get_or_insert(if is_tree { tick } else { tick + Duration::from_millis(2500) });
+        let due = self.pss_due.unwrap_or_else(|| tick + self.first_pss_delay());
+        self.pss_due = Some(due);
         let everyone = || self.members.iter().map(|(pid, member)| member.identity(*pid)).collect();
         let asked = tick >= due && self.pss.is_idle() && self.pss.ask(everyone());
         let Some((round, took)) = self.pss.answer(if asked && is_tree { deadline } else { tick }) else {

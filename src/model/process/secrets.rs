@@ -63,6 +63,7 @@ impl Process {
     pub fn command_line(arguments: &[impl AsRef<str>]) -> String {
         let (mut line, mut previous) = (String::new(), "");
         for argument in arguments.iter().map(AsRef::as_ref) {
+            let argument = &argument[..argument.floor_char_boundary(2 * LONGEST)];
             let masked = match argument.split_once('=') {
                 _ if announces_secret(previous) && !argument.starts_with("--") => MASK.to_owned(),
                 // The whole value goes, spaces and all.

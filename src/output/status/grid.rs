@@ -5,7 +5,7 @@ use std::fmt::Write;
 use crossterm::style::{Attribute, Color, ContentStyle, Stylize};
 use unicode_width::UnicodeWidthChar;
 
-use crate::model::text::clean;
+use crate::model::text::{ascii, clean};
 
 const GAP: usize = 2;
 
@@ -20,17 +20,8 @@ pub struct Look {
 impl Look {
     /// Text as it may be printed.
     pub(super) fn plain(self, text: &str) -> String {
-        let narrow = |character: char| match character {
-            _ if !self.ascii || character.is_ascii() => character,
-            '≈' => '~',
-            '█' => '#',
-            '·' | '…' => '.',
-            '▲' => '!',
-            '└' => '`',
-            '°' => ' ',
-            _ => '?',
-        };
-        clean(text).chars().map(narrow).collect()
+        let text = clean(text);
+        if self.ascii { ascii(&text).into_owned() } else { text.into_owned() }
     }
 
     pub(super) fn paint(self, text: &str, style: ContentStyle) -> String {

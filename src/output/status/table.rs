@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use crossterm::style::Color;
+use crossterm::style::{Color, ContentStyle};
 use jiff::tz::TimeZone;
 
 use super::grid::{Cell, Column, Look, bold, coloured, dim, lay_out};
 use super::{Memory, Status};
 use crate::model::text::{UNKNOWN, count, grouped, percent, size, span};
-use crate::model::{Bytes, Health, Pressure, Process};
+use crate::model::{Bytes, Health, Pool, Pressure, Process};
 
 const BAR: usize = 14;
 const MOST_PROCESSES: usize = 24;
@@ -29,7 +29,7 @@ type Row = (Memory, bool);
 #[rustfmt::skip]
 const MEMORIES: &[Column<Row>] = &[
     Column { least: Some(12), ..text("host", 19, |(row, several)| several.then(|| Cell::of(&row.host))) },
-    number("rank", 12, |(row, _)| row.rank.filter(|_| row.pool == crate::model::Pool::Device).map(|rank| Cell::of(rank.to_string()))),
+    number("rank", 12, |(row, _)| row.rank.filter(|_| row.pool == Pool::Device).map(|rank| Cell::of(rank.to_string()))),
     Column { least: Some(12), ..text("device", 20, |(row, _)| Some(Cell::styled(&row.label, bold()))) },
     Column { least: Some(12), ..text("name", 10, |(row, _)| row.short_name().map(Cell::of)) },
     text("memory", 11, |(row, _)| Some(row.bar())),
@@ -48,8 +48,8 @@ const MEMORIES: &[Column<Row>] = &[
     text("pressure", 14, |(row, _)| Some(Cell::styled(row.state(), row.style()))),
 ];
 
-/// A process, and how deep in its job it is.
-type Branch = (Process, usize);
+/// A process, and the lines that lead to it from its job's first.
+type Branch = (Process, String);
 
 #[rustfmt::skip]
 const PROCESSES: &[Column<Branch>] = &[
@@ -63,9 +63,8 @@ const PROCESSES: &[Column<Branch>] = &[
     number("on device", 8, |(row, _)| (!row.devices.is_empty()).then(|| Cell::of(size(row.device_memory())))),
     number("PSS", 5, |(row, _)| Some(Cell::of(row.pss?.to_string()))),
     number("RSS", 4, |(row, _)| Some(Cell::of(row.rss?.to_string()))),
-    Column { least: Some(20), ..text("command", 7, |(row, depth)| Some(match row.command.as_ref().or(row.name.as_ref()) {
-        Some(command) if *depth == 0 => Cell::of(command),
-        Some(command) => Cell::of(format!("{}└ {command}", "  ".repeat(depth.min(&4) - 1))),
+    Column { least: Some(20), ..text("command", 7, |(row, lines)| Some(match row.command.as_ref().or(row.name.as_ref()) {
+        Some(command) => Cell(vec![(lines.clone(), dim()), (command.clone(), ContentStyle::new())]),
         None => Cell::styled("not visible from here", dim()),
     })) },
 ];
@@ -84,12 +83,10 @@ impl Status {
             vec![format!("{}  {}", look.paint(&place, bold()), look.paint(&when, dim())), String::new()];
         lines.extend(lay_out(MEMORIES, &rows, look));
 
-        let branches = branches(&self.processes);
         let is_job = self.tree.is_some() || self.processes.iter().any(|process| !process.devices.is_empty());
-        let listed = match is_job {
-            true if branches.len() <= MOST_PROCESSES => branches,
-            _ => largest(&self.processes, if is_job { MOST_PROCESSES } else { MOST_HOST_PROCESSES }),
-        };
+        let most = if is_job { MOST_PROCESSES } else { MOST_HOST_PROCESSES };
+        let is_whole = is_job && self.processes.len() <= most;
+        let listed = if is_whole { branches(&self.processes, None) } else { largest(&self.processes, most) };
         if !listed.is_empty() {
             lines.push(String::new());
             lines.extend(lay_out(PROCESSES, &listed, look));
@@ -154,22 +151,20 @@ impl Status {
     }
 }
 
-/// Each process under its parent.
-fn branches(processes: &[Process]) -> Vec<Branch> {
-    let is_root = |process: &&Process| processes.iter().all(|other| Some(other.pid) != process.parent);
-    let mut waiting: Vec<_> = processes.iter().filter(is_root).rev().map(|root| (root, 0)).collect();
-    let mut ordered = Vec::new();
-    while let Some((process, depth)) = waiting.pop().filter(|_| ordered.len() < processes.len()) {
-        waiting.extend(
-            processes
-                .iter()
-                .filter(|child| child.parent == Some(process.pid))
-                .rev()
-                .map(|child| (child, depth + 1)),
-        );
-        ordered.push((process.clone(), depth));
+/// The children of `parent`, or those with no parent in the list, each followed by its own.
+fn branches(all: &[Process], parent: Option<(u32, &str)>) -> Vec<Branch> {
+    let listed = |pid: &u32| all.iter().any(|process| process.pid == *pid);
+    let children: Vec<_> =
+        all.iter().filter(|process| process.parent.filter(listed) == parent.map(|(pid, _)| pid)).collect();
+    let mut rows = Vec::new();
+    for (index, child) in children.iter().enumerate() {
+        let lines = if index + 1 == children.len() { ["└ ", "  "] } else { ["├ ", "│ "] };
+        let [fork, stem] =
+            lines.map(|line| parent.map(|(_, stem)| stem.to_owned() + line).unwrap_or_default());
+        rows.push(((*child).clone(), fork));
+        rows.extend(branches(all, Some((child.pid, &stem))));
     }
-    ordered
+    rows
 }
 
 fn largest(processes: &[Process], most: usize) -> Vec<Branch> {
@@ -177,7 +172,7 @@ fn largest(processes: &[Process], most: usize) -> Vec<Branch> {
     all.sort_by_key(|process| {
         std::cmp::Reverse((process.device_memory(), !process.devices.is_empty(), process.pss.or(process.rss)))
     });
-    all.into_iter().take(most).map(|process| (process.clone(), 0)).collect()
+    all.into_iter().take(most).map(|process| (process.clone(), String::new())).collect()
 }
 
 impl Memory {
@@ -217,7 +212,7 @@ impl Memory {
     fn bar(&self) -> Cell {
         let Some(share) = self.share() else { return Cell::default() };
         let filled = ((share * BAR as f64).round() as usize).min(BAR);
-        Cell(vec![("█".repeat(filled), self.style()), ("·".repeat(BAR - filled), dim())])
+        Cell(vec![("■".repeat(filled), self.style()), ("·".repeat(BAR - filled), dim())])
     }
 
     fn state(&self) -> String {
@@ -232,7 +227,7 @@ impl Memory {
         }
     }
 
-    fn style(&self) -> crossterm::style::ContentStyle {
+    fn style(&self) -> ContentStyle {
         match (self.health, self.pressure) {
             (Health::Unhealthy, _) | (_, Some(Pressure::Critical)) => coloured(Color::DarkRed),
             (_, Some(Pressure::High)) => coloured(Color::DarkYellow),

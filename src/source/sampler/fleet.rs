@@ -90,10 +90,10 @@ impl Fleet {
         self.cards.is_empty()
     }
 
-    /// Whether a device's figures are those of RAM, or could yet turn out to be.
-    pub fn may_show_ram(&self) -> bool {
-        self.cards.iter().any(Card::shows_ram)
-            || !self.is_empty() && !self.cards.iter().any(Card::has_reported)
+    /// Whether a device's figures are those of RAM itself. `None` until a card has had its say.
+    pub fn shows_ram(&self) -> Option<bool> {
+        let is_known = self.is_empty() || self.cards.iter().any(Card::has_reported);
+        is_known.then(|| self.cards.iter().any(Card::shows_ram))
     }
 
     pub fn held(&self) -> Vec<Held> {
@@ -169,10 +169,10 @@ impl Fleet {
             _ if self.count > 0 || !warnings.is_empty() => {}
             Backend::Cpu => {}
             Backend::Auto => {
-                warnings.push(("fallback", "no accelerator was found, so this is host memory".to_owned()))
+                warnings.push(("fallback", "no accelerator was found, so this is host memory".to_owned()));
             }
             chosen => {
-                warnings.push(("backend", format!("no {} device was found{consequence}", chosen.name())))
+                warnings.push(("backend", format!("no {} device was found{consequence}", chosen.name())));
             }
         }
         warnings.extend(
