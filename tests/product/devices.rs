@@ -1,1 +1,10 @@
-//! Not built yet.
+//! Collectors, `status` and `diagnose`, against the NVML simulator and made-up `/proc` and `/sys`.
+
+mod diagnose;
+mod fixture;
+mod host;
+mod nvidia;
+mod screen;
+mod status;
+mod tpu;
+mod vendors;

@@ -1,0 +1,188 @@
+//! The diagnostic bundle.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use super::fixture::{GIB, MIB, Machine, fields};
+use crate::support::{Finished, corpus};
+
+const FILES: [&str; 4] =
+    ["environment.json", "telemetry_timeline.json", "diagnostic_summary.json", "manifest.json"];
+
+struct Bundle {
+    code: Option<i32>,
+    folder: PathBuf,
+}
+
+impl Bundle {
+    fn make(machine: &Machine, more: &[&str]) -> Self {
+        let finished = machine.run(&[&["diagnose", "--duration", "0"], more].concat());
+        assert_eq!(finished.stdout.lines().count(), 1, "{finished:?}");
+        Self { code: finished.code, folder: machine.home.path(finished.stdout.trim()) }
+    }
+
+    fn text(&self, name: &str) -> String {
+        std::fs::read_to_string(self.folder.join(name)).unwrap()
+    }
+
+    fn json(&self, name: &str) -> Value {
+        serde_json::from_str(&self.text(name)).unwrap()
+    }
+
+    fn summary(&self) -> Value {
+        self.json("diagnostic_summary.json")
+    }
+
+    /// OOM, utilisation and fragmentation.
+    fn flags(&self) -> Value {
+        fields(&self.summary()["risk_flags"], "oom_occurred high_utilization fragmentation_warning")
+    }
+}
+
+#[test]
+fn the_fullest_device_is_judged_unless_one_is_named() {
+    let machine = Machine::scenario("h100x8");
+    let risky = Bundle::make(&machine, &[]);
+    assert_eq!((risky.code, risky.flags()), (Some(2), json!([false, true, false])));
+    assert_eq!(
+        fields(&risky.summary(), "device_id used_bytes allocated_bytes"),
+        json!([5, 74 * GIB + 4 * MIB, null])
+    );
+    assert_eq!(
+        fields(&risky.json("manifest.json"), "schema_version exit_code risk_detected session_status files"),
+        json!([2, 2, true, "completed", FILES])
+    );
+    let calm = Bundle::make(&machine, &["--device", "2"]);
+    assert_eq!((calm.code, calm.flags()), (Some(0), json!([false, false, false])));
+    assert_eq!(calm.json("environment.json")["gpu"]["device_id"], 2);
+    assert_eq!(
+        Bundle::make(&Machine::scenario("mig-a100"), &["--device", "0"]).summary()["device"],
+        "mig:0.1"
+    );
+}
+
+#[test]
+fn the_risk_begins_at_85_percent() {
+    for (used, code) in [("8499M", 0), ("8500M", 2)] {
+        assert_eq!(
+            Bundle::make(&Machine::cards(&format!("gpu 0 total=10000M used={used}")), &[]).code,
+            Some(code)
+        );
+    }
+}
+
+#[test]
+fn a_drivers_figure_stands_in_the_timeline_and_is_marked() {
+    let machine = Machine::cards("gpu 0 used=1G");
+    let timeline =
+        Bundle::make(&machine, &["--duration", "0.4", "--interval", "20ms"]).json("telemetry_timeline.json");
+    let points = timeline["timestamps"].as_array().unwrap().len();
+    assert!(points > 1);
+    assert_eq!(
+        fields(&timeline, "allocated reserved allocated_source"),
+        json!([vec![GIB; points], vec![GIB; points], "device_used"])
+    );
+}
+
+#[test]
+fn suggestions_fit_the_memory_and_the_framework() {
+    let suggestions = |machine: &Machine| Bundle::make(machine, &[]).summary()["suggestions"].to_string();
+    let machine = Machine::cards("gpu 0 total=10G\nproc gpu=0 pid=100 used=9G");
+    for (command, fitting, other) in
+        [("python train_jax.py", "XLA_PYTHON", "torch"), ("torchrun train.py", "torch.autocast", "jax")]
+    {
+        machine.process(100, 1, command, "");
+        assert!(suggestions(&machine).contains(fitting) && !suggestions(&machine).contains(other));
+    }
+    let roomy = Machine::cards("gpu 0 used=1G");
+    roomy.write("dev/shm", "63 64");
+    assert!(suggestions(&roomy).contains("--shm-size") && !suggestions(&roomy).contains("batch"));
+}
+
+#[test]
+fn an_oom_and_fragmentation_in_a_recording_raise_their_flags() {
+    let machine = Machine::new();
+    let oom = corpus("oom/cuda");
+    let bundle = Bundle::make(&machine, &["--follow", oom.to_str().unwrap()]);
+    assert_eq!((bundle.code, &bundle.flags()[0]), (Some(2), &json!(true)));
+    assert_eq!(bundle.summary()["findings"][0]["kind"], "oom");
+
+    let recording = std::fs::read_to_string(corpus("jsonl/cuda-phases.jsonl")).unwrap();
+    let mut events = recording.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let mut sample = events.find(|event| event["event_type"] == "sample").unwrap();
+    for (counter, gib) in [("allocated", 4), ("active", 4), ("reserved", 10), ("inactive", 3)] {
+        sample[format!("allocator_{counter}_bytes")] = (gib * GIB).into();
+    }
+    machine.write("split.jsonl", sample);
+    let bundle = Bundle::make(&machine, &["--follow", "split.jsonl"]);
+    assert_eq!((bundle.code, bundle.flags()), (Some(2), json!([false, false, true])));
+    assert!(bundle.summary()["suggestions"].to_string().contains("expandable_segments"));
+}
+
+#[test]
+fn bundles_never_share_a_folder() {
+    let machine = Machine::new();
+    assert_eq!(Bundle::make(&machine, &["--output", "reports/new"]).folder, machine.home.path("reports/new"));
+    let make = || Bundle::make(&machine, &["--output", "reports"]).folder;
+    let folders: std::collections::BTreeSet<_> =
+        std::thread::scope(|scope| [(); 4].map(|()| scope.spawn(make)).map(|run| run.join().unwrap()).into());
+    assert_eq!(folders.len(), 4);
+    assert!(
+        folders.iter().all(|folder| folder.starts_with(machine.home.path("reports"))
+            && folder.join("manifest.json").exists())
+    );
+}
+
+#[test]
+fn no_secret_goes_into_a_bundle() {
+    let mut machine = Machine::cards("gpu 0\nproc gpu=0 pid=100 used=1G");
+    machine.process(
+        100,
+        1,
+        "python train.py --wandb-key hunter2 --db=mysql://me:hunter2@db --lr 3",
+        "HF_TOKEN=hunter2",
+    );
+    machine.set("ANYTHING", "hunter2");
+    machine.set("PYTORCH_CUDA_ALLOC_CONF", "max_split_size_mb:128");
+    let bundle = Bundle::make(&machine, &["--job-id", "7"]);
+    assert!(FILES.iter().all(|name| !bundle.text(name).contains("hunter2")));
+    let environment = bundle.json("environment.json");
+    assert_eq!(environment["variables"], json!({"PYTORCH_CUDA_ALLOC_CONF": "max_split_size_mb:128"}));
+    assert_eq!(
+        environment["processes"][0]["command"],
+        "python train.py --wandb-key *** --db=mysql://***@db --lr 3"
+    );
+}
+
+#[test]
+fn a_failed_write_leaves_a_manifest_that_says_why() {
+    let machine = Machine::scenario("h100x8");
+    let inner = machine.command(&["diagnose", "--duration", "0", "--output", "bundle"]);
+    // No file may pass 2 KiB, which the manifest does not.
+    let mut limited = Command::new("sh");
+    limited
+        .args(["-c", "trap '' XFSZ; ulimit -f 4; exec \"$@\"", "sh"])
+        .arg(inner.get_program())
+        .args(inner.get_args());
+    limited
+        .envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))))
+        .current_dir(machine.home.path(""));
+    let finished = Finished::from(limited.output().unwrap());
+    assert!(finished.code == Some(1) && finished.stderr.contains("incomplete"), "{finished:?}");
+    let manifest = Bundle { code: None, folder: machine.home.path("bundle") }.json("manifest.json");
+    assert_eq!(
+        fields(&manifest, "session_status exit_code files"),
+        json!(["incomplete", 1, ["manifest.json"]])
+    );
+    assert!(manifest["error"].as_str().unwrap().contains("environment.json"));
+}
+
+#[test]
+fn an_output_that_cannot_be_used_is_refused_before_any_watching() {
+    let machine = Machine::new();
+    machine.write("file", "");
+    let finished = machine.run(&["diagnose", "--duration", "1h", "--output", "file/bundle"]);
+    assert!(finished.code == Some(1) && finished.stderr.contains("choose another --output"), "{finished:?}");
+}
