@@ -121,6 +121,7 @@ impl Roster {
                 origin.identity.rank,
                 &origin.host,
                 origin.device.pool,
+                origin.device.card(),
                 origin.device.id,
             )
         });

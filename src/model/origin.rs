@@ -62,6 +62,20 @@ pub struct Device {
 }
 
 impl Device {
+    /// The index of the card that a MIG slice is part of; for any other device, its own.
+    pub fn card(&self) -> i32 {
+        let card = self
+            .label
+            .as_deref()
+            .and_then(|label| label.strip_prefix("mig:")?.split('.').next()?.parse().ok());
+        card.unwrap_or(self.id)
+    }
+
+    /// What sets the limit, as a sentence would say it.
+    pub fn limit_name(&self) -> Option<&str> {
+        self.limit_source.as_deref().map(|source| if source == "ram" { "RAM" } else { source })
+    }
+
     /// The short name: `cuda:3`, `cpu`, `shm`.
     pub fn label(&self) -> String {
         match (&self.label, self.pool) {

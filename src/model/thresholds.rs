@@ -1,11 +1,12 @@
 //! Everything that the threshold editor changes.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Level, Origin};
+use super::{Level, Origin, Pool};
 
 /// When alerts are raised for a device.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,11 +56,39 @@ pub struct Thresholds {
 }
 
 impl Thresholds {
-    /// The levels that apply to a series.
-    pub(crate) fn of(&self, origin: &Origin) -> &Levels {
-        if self.devices.is_empty() {
-            return &self.levels;
+    /// The levels that apply to a series. A size that was chosen for the devices would mean
+    /// nothing to the host's limits beside them, so those keep the default share.
+    pub(crate) fn of(&self, origin: &Origin) -> Cow<'_, Levels> {
+        let own = (!self.devices.is_empty()).then(|| self.devices.get(&origin.threshold_key())).flatten();
+        if own.is_some() || origin.device.pool == Pool::Device {
+            return Cow::Borrowed(own.unwrap_or(&self.levels));
         }
-        self.devices.get(&origin.threshold_key()).unwrap_or(&self.levels)
+        let share = |level, default| if matches!(level, Level::Size(_)) { default } else { level };
+        let (all, default) = (self.levels, Levels::default());
+        Cow::Owned(Levels {
+            warn: share(all.warn, default.warn),
+            critical: share(all.critical, default.critical),
+            ..all
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Bytes;
+
+    #[test]
+    fn a_size_is_for_the_devices_and_a_share_for_the_host_too() {
+        let mut thresholds = Thresholds::default();
+        (thresholds.levels.warn, thresholds.levels.critical) =
+            (Level::Size(Bytes::gib(70)), Level::Percent(90.0));
+        let mut origin = (*crate::testing::origin(0)).clone();
+        assert_eq!(*thresholds.of(&origin), thresholds.levels);
+        origin.device.pool = Pool::Host;
+        assert_eq!(
+            (thresholds.of(&origin).warn, thresholds.of(&origin).critical),
+            (Level::Percent(80.0), Level::Percent(90.0))
+        );
     }
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::Tracked;
 use super::core::Core;
 use crate::model::{
-    Bytes, CleanupLevel, CleanupOutcome, Event, EventKind, Level, Now, Pool, SeriesId, Timestamp,
+    Bytes, CleanupLevel, CleanupOutcome, Event, EventKind, Level, Levels, Now, Pool, SeriesId, Timestamp,
 };
 use crate::output::hooks;
 use crate::store::Series;
@@ -92,10 +92,14 @@ impl Tracked {
         })
     }
 
-    fn any_over(&self, now: Now, level: impl Fn(&crate::model::Levels) -> Level) -> bool {
+    /// Whether any memory is over `own`, a level of the watchdog's, or else over its alert level.
+    fn any_over(&self, now: Now, own: Option<Level>, alert: fn(&Levels) -> Level) -> bool {
         self.fresh(now).filter(|series| series.origin.device.pool != Pool::Shm).any(|series| {
-            let line = level(self.thresholds.of(&series.origin))
-                .resolve(series.latest.and_then(|latest| latest.limit));
+            let own = own.filter(|level| {
+                series.origin.device.pool == Pool::Device || matches!(level, Level::Percent(_))
+            });
+            let level = own.unwrap_or_else(|| alert(&self.thresholds.of(&series.origin)));
+            let line = level.resolve(series.latest.and_then(|latest| latest.limit));
             line.zip(series.reading.pressing()).is_some_and(|(line, bytes)| bytes > line)
         })
     }
@@ -115,9 +119,8 @@ impl Core {
             return;
         }
         let (now, mut tracked) = (Now::read(), self.tracked.lock());
-        let over_level = tracked.any_over(now, |levels| tracked.thresholds.cleanup_at.unwrap_or(levels.warn));
-        let over_maximum =
-            tracked.any_over(now, |levels| tracked.thresholds.max_memory.unwrap_or(levels.critical));
+        let over_level = tracked.any_over(now, tracked.thresholds.cleanup_at, |levels| levels.warn);
+        let over_maximum = tracked.any_over(now, tracked.thresholds.max_memory, |levels| levels.critical);
         if let (Some(reason), Some(core)) =
             (tracked.watchdog.decide(now.steady, over_level, over_maximum), self.this.upgrade())
         {

@@ -29,7 +29,7 @@ fn a_module_uses_only_the_rows_above_its_own() {
         }
         let own = rows.get(module).unwrap_or_else(|| panic!("{module} is not in docs/architecture.md"));
         let text = std::fs::read_to_string(&file).unwrap();
-        let product = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
+        let product = text.split("mod tests {").next().unwrap();
         for rest in product.split("crate::").skip(1) {
             let used = rest.split(|character: char| !character.is_ascii_alphanumeric()).next().unwrap();
             assert!(

@@ -66,7 +66,9 @@ fn bare_lists(canvas: &mut Canvas, area: &mut Rect) {
 
 fn framed_lists(canvas: &mut Canvas, area: &mut Rect, focus: &Series) {
     let (theme, rows) = (canvas.theme, &canvas.state.roster.in_order);
-    let height = (area.height / 5).clamp(6, 11);
+    let table_height = (rows.len().min(100) as u16 + 3).min(area.height * 2 / 5);
+    // The chart keeps half of the room, if the alerts can spare it.
+    let height = (area.height / 2).saturating_sub(table_height).min(area.height / 5 + 1).max(5);
     let mut bottom = take_bottom(area, height);
     if bottom.width >= 130 {
         beside_alerts(canvas, &mut bottom, focus);
@@ -88,8 +90,7 @@ fn framed_lists(canvas: &mut Canvas, area: &mut Rect, focus: &Series) {
     }
     canvas.lines(inner, &alerts);
 
-    let height = (rows.len().min(100) as u16 + 3).min(area.height * 2 / 5);
-    let frame = take_bottom(area, height);
+    let frame = take_bottom(area, table_height);
     let inner = canvas.panel(
         frame,
         if focus.origin.identity.world_size > 1 { "Ranks" } else { "Devices" },

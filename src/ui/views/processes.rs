@@ -98,20 +98,18 @@ fn command(canvas: &Canvas, row: &ProcessRow, _: u16) -> Line<'static> {
     vec![Span::styled(row.branch.clone(), canvas.theme.border), canvas.command(row.process)].into()
 }
 
-/// Shared pages count once in PSS. Where only RSS can be read, the total is marked.
+/// Shared pages count once in PSS. RSS counts them again for each worker, so it is a last resort.
 fn totals(rows: &[ProcessRow]) -> String {
     let sum = |figure: fn(&Process) -> Option<Bytes>| {
         rows.iter().filter_map(|row| figure(row.process)).reduce(Bytes::saturating_add)
     };
-    let mark = if rows.iter().any(|row| row.process.pss.is_none() && row.process.rss.is_some()) {
-        "≈"
-    } else {
-        ""
-    };
+    let partial = rows.iter().any(|row| row.process.pss.is_none() && row.process.rss.is_some());
+    let pss = sum(|process| process.pss)
+        .map(|bytes| format!("{}{bytes} PSS", if partial { "at least " } else { "" }));
     let parts = [
         Some(text::count(rows.len() as u64, "process")),
         sum(Process::device_memory).map(|bytes| format!("{bytes} on devices")),
-        sum(|process| process.pss.or(process.rss)).map(|bytes| format!("{mark}{bytes} PSS")),
+        pss.or_else(|| sum(|process| process.rss).map(|bytes| format!("≈{bytes} RSS"))),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
 }

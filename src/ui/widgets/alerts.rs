@@ -38,9 +38,14 @@ pub fn lines(canvas: &Canvas, most: usize) -> (&'static str, Vec<Line<'static>>)
 fn line(canvas: &Canvas, event: &Event) -> Line<'static> {
     let (subject, context) = (event.origin.subject(), event.context().unwrap_or_default());
     let text = if context.contains(&subject) { context.to_owned() } else { format!("{subject}: {context}") };
+    let mut kind = kind(canvas, event);
+    // The text says what happened, so a long type gives way to it.
+    if canvas.buffer.area.width < 100 && event.kind.name().len() > 8 {
+        kind.content = kind.content.chars().take(1).collect::<String>().into();
+    }
     vec![
         Span::styled(canvas.clock(event.time) + "  ", canvas.theme.muted),
-        kind(canvas, event),
+        kind,
         Span::raw(format!("  {text}")),
     ]
     .into()

@@ -100,11 +100,11 @@ fn memory(canvas: &Canvas, series: &Series, entries: &mut Entries, room: u16) {
             room,
         );
     }
-    let source = series.origin.device.limit_source.as_ref().map(|source| format!(" ({source})"));
+    let source = series.origin.device.limit_name().map(|source| format!(" ({source})"));
     entries.add(
         1,
         &format!("limit{}", source.unwrap_or_default()),
-        Line::styled(shown.size(|point| point.limit), plain),
+        Line::styled(text::size(shown.point.and_then(|point| point.limit)), plain),
     );
 
     let phases = &canvas.tracked.store.session_of(series).phases;
@@ -123,7 +123,7 @@ fn whole_run(canvas: &Canvas, series: &Series, entries: &mut Entries) {
     let theme = canvas.theme;
     entries.heading(17, "Whole run");
     match canvas.outlook(series) {
-        Outlook::Unknown => entries.add(12, "trend", Line::styled("too early to say", theme.muted)),
+        Outlook::Unknown => entries.add(12, "trend", Line::styled("not clear yet", theme.muted)),
         Outlook::Steady => entries.add(9, "trend", "steady"),
         Outlook::Growing { bytes_per_s, forecast, .. } => {
             entries.add(5, "trend", Line::styled(words::growth(bytes_per_s), theme.warning));

@@ -4,7 +4,7 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use crate::model::text::{self, count};
-use crate::model::{Outlook, Pool, Severity};
+use crate::model::{Health, Outlook, Pool, Severity};
 use crate::ui::canvas::{Canvas, hanging};
 use crate::ui::words;
 
@@ -46,16 +46,19 @@ pub fn lines(canvas: &Canvas, room: u16, most: usize) -> Vec<Line<'static>> {
 fn all_clear(canvas: &Canvas) -> Line<'static> {
     let (theme, tracked, roster) = (canvas.theme, canvas.tracked, &canvas.state.roster);
     let shown = || roster.in_order.iter().map(|&id| tracked.store.series(id));
-    let alerted =
-        roster.by_danger.first().and_then(|&worst| Some((worst, tracked.analyst.alert_state(worst)?)));
+    let alerted = roster
+        .by_danger
+        .first()
+        .and_then(|&worst| Some((tracked.store.series(worst), roster.standing(worst).severity?)));
     let mut spans = match alerted {
         _ if tracked.loading().is_some() => vec![
             Span::styled("○ ", theme.accent),
             Span::styled("Findings come once it has loaded", theme.strong),
         ],
         Some((worst, severity)) => {
-            let words =
-                format!("{} has a {} alert", tracked.store.series(worst).origin.subject(), severity.name());
+            // Its finding follows within a second.
+            let state = if worst.health == Health::Unhealthy { "gives no figures" } else { "needs a look" };
+            let words = format!("{} {state}", worst.origin.subject());
             vec![
                 Span::styled(format!("{} ", words::mark(severity)), theme.severity(severity)),
                 Span::styled(words, theme.strong),
@@ -68,10 +71,10 @@ fn all_clear(canvas: &Canvas) -> Line<'static> {
         let source = series
             .origin
             .device
-            .limit_source
-            .as_ref()
-            .filter(|source| **source != series.origin.device.label());
-        let source = source.map(|source| format!(" of {source}")).unwrap_or_default();
+            .limit_name()
+            .filter(|_| series.origin.device.pool == Pool::Device)
+            .map(|source| format!(" of {source}"))
+            .unwrap_or_default();
         format!("closest to full: {}, {}{source}", series.origin.subject(), text::percent(Some(share)))
     });
     let mut devices = shown().filter(|series| series.origin.device.pool == Pool::Device);
