@@ -77,16 +77,14 @@ fn framed_lists(canvas: &mut Canvas, area: &mut Rect, focus: &Series) {
     let inner = canvas.panel(bottom, title, theme.border);
     if alerts.is_empty() {
         let levels = canvas.tracked.thresholds.of(&focus.origin);
-        canvas.centre(
-            inner,
-            &[Line::styled(
-                format!(
-                    "None so far. Warning at {}, critical at {}; t changes them.",
-                    levels.warn, levels.critical
-                ),
-                theme.muted,
-            )],
-        );
+        let note = match levels.warn.resolve(focus.latest.and_then(|latest| latest.limit)) {
+            Some(_) => format!(
+                "None so far. Warning at {}, critical at {}; t changes them.",
+                levels.warn, levels.critical
+            ),
+            None => "No limit is known, so a share cannot fire. t sets a level as a size.".to_owned(),
+        };
+        canvas.centre(inner, &[Line::styled(note, theme.muted)]);
     }
     canvas.lines(inner, &alerts);
 

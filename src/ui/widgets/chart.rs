@@ -231,26 +231,39 @@ impl<'a> Chart<'a> {
         }
     }
 
-    /// Each label sits on its line or next to it, wherever it hides no data.
+    /// Each label sits on its line where it hides no data; else next to it, pointing at it. The
+    /// limit comes last, since the figures give it too.
     fn label_guides(&self, canvas: &mut Canvas, area: Rect, plot: &Plot) {
+        let mut guides: Vec<_> =
+            self.guides.iter().filter(|guide| plot.contains(guide.bytes.as_f64())).collect();
+        guides.sort_by_key(|guide| guide.layer == Layer::Limit);
+        let rows: Vec<_> = guides.iter().map(|guide| plot.row(guide.bytes.as_f64())).collect();
         let mut taken = std::collections::HashMap::new();
-        for guide in self.guides.iter().filter(|guide| plot.contains(guide.bytes.as_f64())) {
-            let label = Line::styled(format!(" {} ", guide.label), style(canvas.theme, guide.layer));
-            let row = plot.row(guide.bytes.as_f64());
-            let free = |y: u16| {
-                Some((plot.free_run(y, taken.get(&y).copied().unwrap_or(area.x), width(&label))?, y))
-            };
-            if let Some((x, y)) = [row, row.saturating_sub(1), row + 1].into_iter().find_map(free) {
+        for (guide, &row) in guides.iter().zip(&rows) {
+            let beside = [(row.saturating_sub(1), "↓ "), (row + 1, "↑ ")]
+                .into_iter()
+                .filter(|(y, _)| !rows.contains(y));
+            let place = [(row, "")].into_iter().chain(beside).find_map(|(y, arrow)| {
+                let label =
+                    Line::styled(format!(" {arrow}{} ", guide.label), style(canvas.theme, guide.layer));
+                Some((plot.free_run(y, taken.get(&y).copied().unwrap_or(area.x), width(&label))?, y, label))
+            });
+            if let Some((x, y, label)) = place {
                 taken.insert(y, canvas.put(Rect::new(x, y, width(&label), 1), &label) + 1);
             }
         }
     }
 
     fn legend(&self, canvas: &Canvas) -> Line<'static> {
-        let has_allocator = self.series.peaks.allocated.is_some();
+        let own_line = self.differs(Column::reserved, &[Column::pressing]);
+        let main = match self.series.peaks {
+            peaks if peaks.allocated.is_none() => "used",
+            peaks if peaks.reserved == peaks.allocated && !own_line => "allocated = reserved",
+            _ => "allocated",
+        };
         let entries = [
-            (true, Layer::Main, if has_allocator { "allocated" } else { "used" }),
-            (self.differs(Column::reserved, &[Column::pressing]), Layer::Reserved, "reserved"),
+            (true, Layer::Main, main),
+            (own_line, Layer::Reserved, "reserved"),
             (self.differs(Column::used, &[Column::pressing, Column::reserved]), Layer::Used, "used"),
             (self.projection.is_some(), Layer::Projection, "forecast"),
         ];

@@ -96,7 +96,7 @@ fn memory<'c>(rows: &[&Series]) -> Columns<'c> {
     let outside = devices()
         .any(|point| point.used.is_some() && point.used != point.reserved && point.used != point.allocated);
     let limits = rows.iter().any(|series| series.latest.is_some_and(|point| point.limit.is_some()));
-    let peak = Column::figure("peak", 9, if limits { 7 } else { 3 }, |canvas, id| {
+    let peak = Column::figure("peak", 9, if limits { 7 } else { 5 }, |canvas, id| {
         text::size(series(canvas, *id).totals.map(|totals| totals.peak)).into()
     });
     keep([

@@ -37,6 +37,15 @@ pub fn lines(canvas: &Canvas, room: u16, most: usize) -> Vec<Line<'static>> {
     {
         lines.push(vec![Span::styled("→ ", theme.muted), Span::raw(advice.clone())].into());
     }
+    if let Some(next) = risks.next().filter(|_| lines.len() + warning.len() + 1 < most) {
+        let mark = Span::styled(format!("{} ", words::mark(next.severity)), theme.severity(next.severity));
+        let more =
+            Some(risks.count()).filter(|more| *more > 0).map(|more| format!("  and {more} more in view 5"));
+        lines.push(
+            vec![mark, next.message.clone().into(), Span::styled(more.unwrap_or_default(), theme.muted)]
+                .into(),
+        );
+    }
     lines.extend(warning);
     lines.truncate(most);
     lines
