@@ -1,6 +1,8 @@
 //! A job under `run`, as the dashboard shows it.
 
 use std::fmt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
@@ -25,6 +27,12 @@ impl JobState {
             Self::Signalled(signal) => Some((128 + signal) as u8),
             Self::Running | Self::Lost => None,
         }
+    }
+}
+
+impl From<ExitStatus> for JobState {
+    fn from(status: ExitStatus) -> Self {
+        status.code().map(Self::Exited).or(status.signal().map(Self::Signalled)).unwrap_or(Self::Lost)
     }
 }
 
@@ -85,6 +93,11 @@ impl CallSite {
         });
         sites.sort_by_key(|site| std::cmp::Reverse(site.bytes));
         sites
+    }
+
+    /// The first twenty of merged sites, without those under a thousandth of the largest.
+    pub fn worth_listing(sites: &[Self]) -> Vec<Self> {
+        sites.iter().take_while(|site| site.bytes.0 >= sites[0].bytes.0 / 1000).take(20).cloned().collect()
     }
 
     pub fn place(&self) -> (&str, u32, &str) {

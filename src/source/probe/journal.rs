@@ -1,0 +1,84 @@
+//! One session of a job: it starts with its first event, and can be closed and used anew.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::model::{Device, Event, EventKind, Identity, Origin, SessionStatus, SessionSummary, Timestamp};
+use crate::source::Update;
+
+pub struct Journal {
+    pub summary: SessionSummary,
+    interval: Duration,
+    origins: Vec<Arc<Origin>>,
+    /// The origin of `start`, once there has been one.
+    first: Option<Arc<Origin>>,
+    sequence: u64,
+}
+
+impl Journal {
+    pub fn new(host: &str, pid: i64, identity: Identity, interval: Duration) -> Self {
+        let summary = SessionSummary::begin(host, pid, identity, Timestamp::now());
+        Self { summary, interval, origins: Vec::new(), first: None, sequence: 0 }
+    }
+
+    /// Another session on the same host.
+    pub fn beside(&self, pid: i64, identity: Identity) -> Self {
+        Self::new(&self.summary.host, pid, identity, self.interval)
+    }
+
+    pub fn origin(&mut self, device: &Device, collector: &str) -> Arc<Origin> {
+        let known =
+            self.origins.iter().find(|origin| origin.device == *device && origin.collector == collector);
+        known.cloned().unwrap_or_else(|| {
+            let origin = Arc::new(Origin::new(&self.summary, device.clone(), collector, self.interval));
+            self.origins.push(Arc::clone(&origin));
+            origin
+        })
+    }
+
+    /// The next number among the session's phase events.
+    pub fn next_in_sequence(&mut self) -> u64 {
+        self.sequence += 1;
+        self.sequence
+    }
+
+    /// Takes an event that a sampler made under a session of its own.
+    pub fn adopt(&mut self, event: Event, out: &mut Vec<Update>) {
+        let origin = self.origin(&event.origin.device, &event.origin.collector);
+        self.write(Event { origin, ..event }, out);
+    }
+
+    pub fn write(&mut self, event: Event, out: &mut Vec<Update>) {
+        if self.first.is_none() {
+            self.first = Some(Arc::clone(&event.origin));
+            self.summary.started_at = event.time;
+            out.push(Update::Session(self.summary.clone()));
+            let start = Event::new(event.time, EventKind::Start, Arc::clone(&event.origin));
+            push(start.with_context("Memory tracking started"), out);
+        }
+        push(event, out);
+    }
+
+    /// Stops the session, if it has started. Whatever is written next starts another.
+    pub fn close(&mut self, why: &str, out: &mut Vec<Update>) {
+        let Some(origin) = self.first.take() else { return };
+        let next = self.beside(self.summary.pid, self.summary.identity.clone());
+        let (summary, now) = (std::mem::replace(self, next).summary, Timestamp::now());
+        push(
+            Event::new(now, EventKind::Stop, origin).with_context(format!("Memory tracking stopped: {why}")),
+            out,
+        );
+        out.push(Update::Session(SessionSummary {
+            status: SessionStatus::Completed,
+            ended_at: Some(now),
+            ..summary
+        }));
+    }
+}
+
+fn push(event: Event, out: &mut Vec<Update>) {
+    match out.last_mut() {
+        Some(Update::Events { events, .. }) => events.push(event),
+        _ => out.push(Update::Events { events: vec![event], live: true }),
+    }
+}
