@@ -144,6 +144,7 @@ fn memory_that_ran_out<'a>(cause: Option<OomCause>, series: &'a Series, store: &
     };
     let watched = |other: &&Series| {
         other.origin.device.pool == pool
+            && other.latest.is_some()
             && other.origin.host == series.origin.host
             && other.first_event <= series.last_event
     };

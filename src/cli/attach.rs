@@ -1,18 +1,56 @@
-//! `attach`.
+//! `attach`: the dashboard of a run, live or ended.
 
-use clap::ArgMatches;
+use std::sync::Arc;
 
-use super::{Command, Exit};
-use crate::config::Settings;
+use clap::{Arg, ArgMatches};
+
+use super::{Command, Exit, dashboard, print};
+use crate::config::{Group, Settings};
+use crate::job::{Run, RunView, Runs};
+use crate::model::JobState;
+use crate::session::TrackerSession;
 
 pub(super) const COMMAND: Command = Command {
     name: "attach",
     about: "Reopen a run, live or ended",
-    groups: &[],
-    arguments: |command| command,
+    groups: &[Group::Screen],
+    arguments: |command| {
+        command.arg(
+            Arg::new("RUN")
+                .help("Its id, or the start or end of that [default: the latest live run, else the latest]"),
+        )
+    },
     run,
 };
 
-fn run(_: &ArgMatches, _: Settings) -> anyhow::Result<Exit> {
-    anyhow::bail!("not built yet")
+fn run(matches: &ArgMatches, settings: Settings) -> anyhow::Result<Exit> {
+    let name = matches.get_one::<String>("RUN").map(String::as_str);
+    let run = Runs::of_user().and_then(|runs| runs.find(name)).map_err(anyhow::Error::msg)?;
+    if !dashboard::has_terminal() {
+        return super::report::print_once(&Settings { follow: vec![run.sink()], ..settings });
+    }
+    show(run, &settings)
+}
+
+/// Shows the run until the user quits, and says how to come back.
+pub(super) fn show(run: Run, settings: &Settings) -> anyhow::Result<Exit> {
+    // The sink and the hooks are the recorder's.
+    let settings =
+        Settings { sink: None, on_alert: None, webhook: None, on_cleanup: None, ..settings.clone() };
+    let session = Arc::new(TrackerSession::new(&settings, vec![Box::new(RunView::of(run.clone()))]));
+    let shown = dashboard::show(&session, &settings);
+    let run = run.refreshed();
+    let state = match (&run.state, &run.verdict) {
+        (JobState::Running, _) => format!("the job goes on (pid {}), and so does its recording", run.job_pid),
+        (_, Some(verdict)) => verdict.clone(),
+        (state, None) => format!("run ended: {state}"),
+    };
+    let output =
+        Some(run.output()).filter(|log| log.exists()).map(|log| format!("\n  its output: {}", log.display()));
+    print::note(&format!(
+        "{state}\n  to come back: stormlog-tui attach {}{}",
+        run.id,
+        output.unwrap_or_default()
+    ));
+    shown.map(|()| Exit::Done)
 }

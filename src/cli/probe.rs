@@ -1,18 +1,11 @@
-//! `probe`.
+//! `probe`: prints the Python probe, for a project that keeps a copy.
 
-use clap::ArgMatches;
-
-use super::{Command, Exit};
-use crate::config::Settings;
+use super::{Command, Exit, print};
 
 pub(super) const COMMAND: Command = Command {
     name: "probe",
-    about: "Print the Python probe",
+    about: "Print the Python module stormlog_probe, so that a project can keep a copy",
     groups: &[],
     arguments: |command| command,
-    run,
+    run: |_, _| print::out(crate::source::probe::MODULE).map(|_| Exit::Done),
 };
-
-fn run(_: &ArgMatches, _: Settings) -> anyhow::Result<Exit> {
-    anyhow::bail!("not built yet")
-}

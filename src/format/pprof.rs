@@ -10,7 +10,6 @@ use crate::model::{Bytes, CallSite};
 /// A real profile is a few MiB at most. This bounds one that inflates without end.
 const LARGEST: u64 = 32 << 20;
 const MOST_FRAMES: usize = 4_000_000;
-const MOST_SITES: usize = 20;
 
 #[derive(Message)]
 struct RawProfile {
@@ -87,7 +86,7 @@ pub struct Profile {
 
 /// The lines that hold the most, from a profile that may be gzipped.
 pub fn call_sites(file: &[u8]) -> Result<Vec<CallSite>, String> {
-    Ok(Profile::read(file)?.sites().into_iter().take(MOST_SITES).collect())
+    Ok(CallSite::worth_listing(&Profile::read(file)?.sites()))
 }
 
 impl Profile {
@@ -194,11 +193,11 @@ pub mod tests {
 
     #[test]
     fn a_real_profile_blames_the_user_s_lines() {
-        let sites = call_sites(REAL).unwrap();
+        let sites = Profile::read(REAL).unwrap().sites();
         let lines: Vec<_> = sites.iter().map(|site| (site.line, site.bytes.0)).collect();
         assert_eq!(lines, [(216, 256 * 256 * 4), (215, 4), (218, 4)]);
         assert_eq!(sites[0].to_string(), "/home/user/train.py:216 (jax_real)");
-        assert_eq!(call_sites(&inflate(REAL).unwrap()).unwrap(), sites, "gzip is optional");
+        assert_eq!(call_sites(&inflate(REAL).unwrap()).unwrap(), sites[..1], "gzip is optional");
     }
 
     #[test]

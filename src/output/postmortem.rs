@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use crate::model::text::{clean, count, span};
+use crate::model::text::{self, clean, count, span};
 use crate::model::{Bytes, Finding, FindingKind};
 use crate::store::{Series, Store};
 
@@ -30,16 +30,7 @@ pub fn text(store: &Store, findings: &[Finding], ascii: bool) -> Option<String> 
         ));
     }
     let text = parts.join("\n");
-    let plain = |c: char| {
-        if c.is_ascii() {
-            c
-        } else if c == '≈' {
-            '~'
-        } else {
-            '?'
-        }
-    };
-    (!text.is_empty()).then(|| if ascii { text.chars().map(plain).collect() } else { text })
+    (!text.is_empty()).then(|| if ascii { text::ascii(&text).into() } else { text })
 }
 
 fn account(finding: &Finding, store: &Store, ascii: bool) -> String {
@@ -60,17 +51,14 @@ fn account(finding: &Finding, store: &Store, ascii: bool) -> String {
     out
 }
 
-/// Appends `text` in lines that hang under `lead`.
-fn wrap(out: &mut String, lead: &str, text: &str) {
-    let mut line = lead.to_owned();
-    for word in clean(text).split_whitespace() {
-        if line.len() > lead.len() + 12 && line.chars().count() + word.chars().count() > WIDTH {
-            writeln!(out, "{}", line.trim_end()).ok();
-            line = " ".repeat(lead.len());
-        }
-        line.extend([word, " "]);
+/// Appends `sentence` in lines that hang under `lead`. A long path stays whole, to be copied.
+fn wrap(out: &mut String, lead: &str, sentence: &str) {
+    let longest_word = sentence.split(' ').map(text::width).max().unwrap_or(0);
+    let room = if longest_word > WIDTH / 2 { usize::MAX } else { WIDTH - lead.len() };
+    for (index, line) in text::wrap(sentence, room).iter().enumerate() {
+        let lead = if index == 0 { lead } else { &" ".repeat(lead.len()) };
+        writeln!(out, "{lead}{}", line.trim_end()).ok();
     }
-    writeln!(out, "{}", line.trim_end()).ok();
 }
 
 /// The peaks of the last minutes, up to the limit where that leaves them tall enough to read.
@@ -128,7 +116,7 @@ mod tests {
         for tick in (0..20).chain(30..=60) {
             store.record(&sample(&rank, f64::from(tick) / 2.0, 1300 * tick as u64), now_at(0.0), true);
         }
-        let metadata = json!({ "oom_reason": "x", "exception_message": "out of memory \x1b[2J é" });
+        let metadata = json!({ "oom_reason": "x", "exception_message": "out of memory \x1b[2J 語" });
         let event = Event::new(at(31.0), EventKind::Error, rank).with_metadata(&metadata);
         let series = store.record(&event, now_at(0.0), true).unwrap().series;
         let finding = crate::analysis::oom::explain(&event, store.series(series), &store, None).unwrap();

@@ -1,0 +1,270 @@
+//! Runs on disk: a folder for each, described by its `run.json`.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use super::remote;
+use crate::model::text::did_you_mean;
+use crate::model::{Bytes, JobState, Timestamp};
+use crate::output::atomic;
+use crate::output::bundle::size_on_disk;
+
+/// The version of a run's folder.
+const SCHEMA: u32 = 1;
+const RECORD: &str = "run.json";
+/// How often a recorder touches its record, for those who cannot reach its socket.
+pub const HEARTBEAT: Duration = Duration::from_secs(20);
+/// Network file systems cache a file's times for a minute.
+const PRESUMED_DEAD: Duration = Duration::from_mins(5);
+/// Each run counts for at least this much, which bounds their number too.
+const LEAST_SIZE: Bytes = Bytes::mib(1);
+/// The name of a run's folder of sockets begins with this.
+pub const PRIVATE_PREFIX: &str = "stormlog-tui-";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub schema: u32,
+    pub id: String,
+    /// With secrets masked.
+    pub command: String,
+    pub host: String,
+    pub recorder_pid: u32,
+    pub job_pid: u32,
+    #[serde(rename = "started_at_ns")]
+    pub started: Timestamp,
+    #[serde(rename = "ended_at_ns")]
+    pub ended: Option<Timestamp>,
+    pub state: JobState,
+    /// The headline of its post-mortem.
+    pub verdict: Option<String>,
+    /// The folder given with `--sink`, which may hold other runs too.
+    pub shared_sink: Option<PathBuf>,
+    /// The folder of its sockets.
+    pub private: PathBuf,
+    #[serde(skip)]
+    pub folder: PathBuf,
+}
+
+impl Run {
+    pub fn open(folder: &Path) -> Result<Self, String> {
+        let path = folder.join(RECORD);
+        let fault = |why: &dyn std::fmt::Display| format!("cannot read {}: {why}", path.display());
+        let text = fs::read(&path).map_err(|error| fault(&error))?;
+        let record: serde_json::Value = serde_json::from_slice(&text).map_err(|error| fault(&error))?;
+        if record["schema"].as_u64().is_some_and(|schema| schema > SCHEMA.into()) {
+            return Err(fault(&"a newer stormlog-tui wrote it; upgrade this one"));
+        }
+        Ok(Self { folder: folder.to_owned(), ..Self::deserialize(record).map_err(|error| fault(&error))? })
+    }
+
+    pub fn save(&self) -> io::Result<()> {
+        atomic::write(&self.folder.join(RECORD), |out| Ok(serde_json::to_writer_pretty(out, self)?))
+    }
+
+    pub fn beat(&self) {
+        let record = fs::File::options().write(true).open(self.folder.join(RECORD));
+        record.and_then(|record| record.set_modified(SystemTime::now())).ok();
+    }
+
+    /// The run as it is now: a `running` one may have ended, or lost its recorder.
+    #[must_use]
+    pub fn refreshed(self) -> Self {
+        if self.state != JobState::Running || self.is_here() && remote::is_listening(&self) {
+            return self;
+        }
+        // A recorder writes its ending before it goes, so this is read after the knock.
+        let mut run = Self::open(&self.folder).unwrap_or(self);
+        let beat = fs::metadata(run.folder.join(RECORD)).and_then(|record| record.modified());
+        let beating = beat.is_ok_and(|beat| beat.elapsed().unwrap_or_default() < PRESUMED_DEAD);
+        if run.state == JobState::Running && (run.is_here() || !beating) {
+            run.state = JobState::Lost;
+        }
+        run
+    }
+
+    /// Whether its sockets can be seen from here. Batch systems give each job a `/tmp` of its own.
+    pub fn is_here(&self) -> bool {
+        self.host == host() && self.private.exists()
+    }
+
+    pub fn sink(&self) -> PathBuf {
+        self.shared_sink.clone().unwrap_or_else(|| self.folder.join("sink"))
+    }
+
+    /// The job's output. There is none under `--headless`.
+    pub fn output(&self) -> PathBuf {
+        self.folder.join("output.log")
+    }
+
+    /// Deletes its folder, the record last, so that an interrupted deletion is taken up again.
+    pub fn delete(&self) {
+        for part in ["sink", "oom"] {
+            fs::remove_dir_all(self.folder.join(part)).ok();
+        }
+        fs::remove_dir_all(&self.folder).ok();
+        // A killed recorder leaves its sockets.
+        if self.is_here()
+            && self.private.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PRIVATE_PREFIX))
+        {
+            fs::remove_dir_all(&self.private).ok();
+        }
+    }
+}
+
+/// The folder that holds a user's runs. Many hosts may share it.
+#[derive(Clone, Debug)]
+pub struct Runs(pub PathBuf);
+
+impl Runs {
+    pub fn of_user() -> Result<Self, String> {
+        let state = crate::config::state_folder()
+            .ok_or("there is no home folder to keep runs in; set XDG_STATE_HOME")?;
+        Ok(Self(state.join("runs")))
+    }
+
+    /// Makes the folder of a new run, which is not yet saved.
+    pub fn create(&self, command: String, private: &Path) -> io::Result<Run> {
+        // A job's output and command line are the user's own business.
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
+        let started = Timestamp::now();
+        let stamp = started.format(&jiff::tz::TimeZone::system(), "%Y%m%d-%H%M%S");
+        loop {
+            let id = format!("{stamp}-{}", &uuid::Uuid::new_v4().simple().to_string()[..4]);
+            let folder = self.0.join(&id);
+            match fs::create_dir(&folder) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => continue,
+                made => made?,
+            }
+            return Ok(Run {
+                schema: SCHEMA,
+                id,
+                command,
+                host: host(),
+                recorder_pid: std::process::id(),
+                job_pid: 0,
+                started,
+                ended: None,
+                state: JobState::Running,
+                verdict: None,
+                shared_sink: None,
+                private: private.to_owned(),
+                folder,
+            });
+        }
+    }
+
+    pub fn folders(&self) -> impl Iterator<Item = PathBuf> + use<> {
+        fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.path())
+    }
+
+    /// The runs, the oldest first, and why any record could not be read.
+    pub fn list(&self) -> (Vec<Run>, Vec<String>) {
+        let (mut runs, mut faults) = (Vec::new(), Vec::new());
+        for folder in self.folders().filter(|folder| folder.join(RECORD).exists()) {
+            match Run::open(&folder) {
+                Ok(run) => runs.push(run.refreshed()),
+                Err(fault) => faults.push(fault),
+            }
+        }
+        runs.sort_by_key(|run| run.started);
+        (runs, faults)
+    }
+
+    /// The run with this id, start or end of an id, or folder. With no name, the latest live one,
+    /// or else the latest.
+    pub fn find(&self, name: Option<&str>) -> Result<Run, String> {
+        let exact = name.into_iter().flat_map(|name| [self.0.join(name), name.into()]);
+        if let Some(folder) = exact.into_iter().find(|folder| folder.join(RECORD).exists()) {
+            return Run::open(&folder).map(Run::refreshed);
+        }
+        let runs = self.list().0;
+        let Some(name) = name else {
+            let latest = runs.into_iter().max_by_key(|run| (run.state == JobState::Running, run.started));
+            return latest.ok_or_else(|| {
+                "there are no runs yet; start one with `stormlog-tui run -- python train.py`".into()
+            });
+        };
+        let hint = "`stormlog-tui runs` lists them";
+        match runs.iter().filter(|run| run.id.starts_with(name) || run.id.ends_with(name)).collect::<Vec<_>>()
+            [..]
+        {
+            [run] => Ok(run.clone()),
+            [] => Err(match did_you_mean(name, runs.iter().map(|run| run.id.as_str())) {
+                Some(near) => format!("there is no run `{name}`; did you mean `{near}`?"),
+                None => format!("there is no run `{name}`; {hint}"),
+            }),
+            ref several => Err(format!("`{name}` fits {} runs; {hint}", several.len())),
+        }
+    }
+
+    /// Deletes the oldest ended runs while the ended ones hold more than `budget`, but not the latest.
+    pub fn prune(&self, budget: Bytes) {
+        // A job that has lost its recorder may still write to its output.
+        let is_over = |run: &Run| match run.state {
+            JobState::Running => false,
+            JobState::Lost => {
+                run.host != host() || crate::source::probe::fate(run.job_pid) != Some(JobState::Running)
+            }
+            _ => true,
+        };
+        let mut held = 0;
+        for (index, run) in self.list().0.into_iter().rev().filter(is_over).enumerate() {
+            held += size_on_disk(&run.folder).max(LEAST_SIZE.0);
+            if held > budget.0 && index > 0 {
+                run.delete();
+            }
+        }
+    }
+}
+
+pub fn host() -> String {
+    crate::source::local_session(&crate::config::Settings::default()).host
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn add(runs: &Runs, state: JobState) -> Run {
+        let run = Run {
+            state,
+            host: "elsewhere".into(),
+            ..runs.create("train".into(), Path::new("/none")).unwrap()
+        };
+        run.save().unwrap();
+        run
+    }
+
+    #[test]
+    fn a_run_on_another_host_lives_by_its_heartbeat() {
+        let folder = tempfile::tempdir().unwrap();
+        let run = add(&Runs(folder.path().into()), JobState::Running);
+        assert_eq!(run.clone().refreshed().state, JobState::Running);
+        let record = fs::File::options().write(true).open(run.folder.join(RECORD)).unwrap();
+        record.set_modified(SystemTime::now() - PRESUMED_DEAD).unwrap();
+        assert_eq!(run.clone().refreshed().state, JobState::Lost);
+        run.beat();
+        assert_eq!(run.refreshed().state, JobState::Running);
+    }
+
+    #[test]
+    fn pruning_spares_live_runs_newer_formats_and_strangers() {
+        let folder = tempfile::tempdir().unwrap();
+        let runs = Runs(folder.path().into());
+        let newer = Run { schema: SCHEMA + 1, ..add(&runs, JobState::Exited(0)) };
+        newer.save().unwrap();
+        fs::create_dir(runs.0.join("notes")).unwrap();
+        let states = [JobState::Running, JobState::Exited(0), JobState::Signalled(9), JobState::Exited(1)];
+        let made = states.map(|state| add(&runs, state));
+        runs.prune(Bytes::mib(2));
+        assert_eq!(made.each_ref().map(|run| run.folder.exists()), [true, false, true, true]);
+        runs.prune(Bytes(1));
+        assert_eq!(made.each_ref().map(|run| run.folder.exists()), [true, false, false, true]);
+        assert!(runs.0.join("notes").exists() && runs.list().1[0].contains("upgrade"));
+    }
+}

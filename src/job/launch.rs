@@ -1,0 +1,107 @@
+//! Starting the job, and passing signals on to it.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::task::Poll;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::runtime::Runtime;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::output::hooks::detached;
+
+const RELAYED: [Signal; 6] =
+    [Signal::TERM, Signal::HUP, Signal::INT, Signal::QUIT, Signal::USR1, Signal::USR2];
+/// How long the bystander has to die of a signal that was sent to the whole group.
+const GROUP_DELAY: Duration = Duration::from_millis(200);
+
+/// Where the job's standard streams lead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Streams {
+    /// It keeps the recorder's, and its process group.
+    Inherited,
+    /// No input, and output to a file: losing the reader of a pipe would kill it.
+    Logged,
+}
+
+/// The command could not be started.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "cannot run `{program}`: {cause}\n  check its name and your PATH; a script needs its interpreter, as in `run -- python train.py`"
+)]
+pub struct Unstartable {
+    program: String,
+    cause: io::Error,
+}
+
+impl Unstartable {
+    /// What a shell would exit with.
+    pub fn exit_code(&self) -> u8 {
+        if self.cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
+    }
+}
+
+pub fn start(
+    words: &[OsString],
+    variables: &[(&str, OsString)],
+    streams: Streams,
+    log: &Path,
+) -> Result<Child, Unstartable> {
+    let spawn = || {
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).envs(variables.iter().cloned());
+        if streams == Streams::Logged {
+            let log = File::options().append(true).create(true).open(log)?;
+            command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).process_group(0);
+            if std::env::var_os("PYTHONUNBUFFERED").is_none() {
+                command.env("PYTHONUNBUFFERED", "1");
+            }
+            return command.spawn();
+        }
+        // Handlers come after the job, which must inherit any signal that was being ignored.
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+        let job = command.spawn()?;
+        relay_signals(runtime, Pid::from_child(&job));
+        Ok(job)
+    };
+    spawn().map_err(|cause| Unstartable { program: words[0].to_string_lossy().into_owned(), cause })
+}
+
+/// Makes each signal reach the job once, whether it was sent to the recorder or to their group.
+fn relay_signals(runtime: Runtime, job: Pid) {
+    let entered = runtime.enter();
+    let listen = |kind: Signal| Some((kind, signal(SignalKind::from_raw(kind.as_raw())).ok()?));
+    let mut listeners: Vec<_> = RELAYED.into_iter().filter_map(listen).collect();
+    drop(entered);
+    let mut bystander = start_bystander();
+    std::thread::spawn(move || {
+        loop {
+            let received = runtime.block_on(std::future::poll_fn(|context| {
+                let ready = |(kind, listener): &mut (Signal, tokio::signal::unix::Signal)| {
+                    listener.poll_recv(context).is_ready().then_some(*kind)
+                };
+                listeners.iter_mut().find_map(ready).map_or(Poll::Pending, Poll::Ready)
+            }));
+            let ending = bystander.as_mut().and_then(|bystander| detached::wait(bystander, GROUP_DELAY));
+            if ending.is_none_or(|ending| ending.signal() != Some(received.as_raw())) {
+                kill_process(job, received).ok();
+            }
+            if ending.is_some() {
+                bystander = start_bystander();
+            }
+        }
+    });
+}
+
+/// A process of our group that dies of any signal. If one kills it, the job has had that too, and a
+/// second Ctrl-C or SIGTERM would cut short the checkpoint that the job is saving.
+fn start_bystander() -> Option<Child> {
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", "ulimit -c 0; exec cat"]);
+    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok()
+}

@@ -1,0 +1,295 @@
+//! Setting up a run, starting its job, and closing it.
+
+use std::ffi::OsString;
+use std::os::unix::fs::PermissionsExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::process::Child;
+use std::sync::{Arc, OnceLock, mpsc};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::archive::Archive;
+use super::folder::{PRIVATE_PREFIX, Run, Runs};
+use super::kernel::Kernel;
+use super::launch::{self, Streams, Unstartable};
+use super::remote::{self, Question, Status, Taken};
+use super::watch::{self, Input, Watch};
+use crate::config::Settings;
+use crate::model::{
+    Alert, CleanupLevel, CleanupOutcome, FindingKind, JobState, Process, Severity, Timestamp,
+};
+use crate::output::bundle::Shelf;
+use crate::output::sink;
+use crate::session::TrackerSession;
+use crate::source::probe::{self, Probes};
+use crate::source::{Control, Feed, Snapshot, Source};
+
+/// Inputs that may wait. Past this the sockets fill, and the probes drop what they cannot send.
+const BACKLOG: usize = 4096;
+/// How long the end waits for a slow disk or hook.
+const CLOSING: Duration = Duration::from_secs(15);
+/// A socket's path must be shorter than 104 bytes, of which the folder and its name take 30.
+const LONGEST_TMPDIR: usize = 70;
+
+/// A run whose job is about to start.
+pub struct Recorder {
+    pub session: Arc<TrackerSession>,
+    pub run: Run,
+    /// What the user should know before the job starts.
+    pub notes: Vec<String>,
+    settings: Settings,
+    words: Vec<OsString>,
+    runs: Runs,
+    private: TempDir,
+    variables: Vec<(&'static str, OsString)>,
+    inlet: Arc<Inlet>,
+    inputs: mpsc::Receiver<Input>,
+    kernel: Kernel,
+}
+
+/// The recorder's side of its session: events go in by the feed, and commands come out.
+pub(super) struct Inlet {
+    pub feed: OnceLock<Feed>,
+    pub probes: Arc<Probes>,
+    pub inputs: mpsc::SyncSender<Input>,
+    /// Why there will be no probe, if that is known from the start.
+    pub no_probe: Option<String>,
+}
+
+impl Recorder {
+    /// Does all that can fail, short of starting the job.
+    pub fn prepare(settings: &Settings, words: Vec<OsString>, streams: Streams) -> Result<Self, String> {
+        let private = private_folder()?;
+        let texts: Vec<_> = words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        let mut notes = Vec::new();
+        let (runs, mut run) =
+            create_run(&Process::command_line(&texts), private.path(), streams, &mut notes)?;
+        let abandon = |run: &Run, why: String| {
+            run.delete();
+            why
+        };
+        if settings.oom_dir.is_some() {
+            Shelf::new(settings, run.folder.clone()).prepare().map_err(|why| abandon(&run, why))?;
+        }
+        let naming = crate::source::local_session(settings);
+        let sink = sink::open(settings.sink.as_ref().unwrap_or(&run.sink()), settings.sink_max, &naming);
+        let sink = sink.map_err(|why| abandon(&run, why))?;
+        run.shared_sink = settings.sink.as_ref().and_then(|_| std::path::absolute(sink.name()).ok());
+
+        let socket = private.path().join("probe");
+        let kept_out = probe::flag_that_keeps_it_out(&texts).filter(|_| !settings.no_probe).map(|flag| {
+            format!("python -{flag} keeps the probe out. Drop the flag to see allocated and reserved memory.")
+        });
+        notes.extend(kept_out.clone());
+        let no_probe =
+            kept_out.or(settings.no_probe.then(|| "--no-probe: driver and process figures only".to_owned()));
+        // The state folder outlives the recorder, and other nodes may see it.
+        let inject = |parent: &Path| probe::environment(parent, &socket, settings);
+        let variables = if settings.no_probe {
+            Ok(Vec::new())
+        } else {
+            inject(runs.0.parent().unwrap_or(&runs.0)).or_else(|_| inject(private.path()))
+        };
+        let unusable = |error: std::io::Error| {
+            abandon(
+                &run,
+                format!("cannot use {}: {error}; set TMPDIR to a folder with room", private.path().display()),
+            )
+        };
+        let variables = variables.map_err(unusable)?;
+        let (sender, inputs) = mpsc::sync_channel(BACKLOG);
+        let heard = sender.clone();
+        let probes =
+            Probes::listen(&socket, move |what| _ = heard.send(Input::Probe(what))).map_err(unusable)?;
+        let inlet = Arc::new(Inlet { feed: OnceLock::new(), probes, inputs: sender, no_probe });
+
+        let own = Settings { sink: None, event_capacity: settings.oom_events, ..settings.clone() };
+        let session = Arc::new(TrackerSession::new(&own, vec![Box::new(Arc::clone(&inlet))]));
+        session.record_to(sink);
+        let asked = Arc::clone(&session);
+        remote::serve(private.path(), move |question| answer(&asked, question)).map_err(unusable)?;
+        session.begin().map_err(|error| abandon(&run, error.0))?;
+        let kernel = Kernel::begin(run.recorder_pid);
+        Ok(Self {
+            session,
+            run,
+            notes,
+            settings: own,
+            words,
+            runs,
+            private,
+            variables,
+            inlet,
+            inputs,
+            kernel,
+        })
+    }
+
+    pub fn start(&mut self, streams: Streams) -> Result<Child, Unstartable> {
+        let job = launch::start(&self.words, &self.variables, streams, &self.run.output())
+            .inspect_err(|_| self.abandon())?;
+        self.run.job_pid = job.id();
+        self.save();
+        Ok(job)
+    }
+
+    /// Leaves no trace of a run whose job never started.
+    pub fn abandon(&self) {
+        self.session.close(CLOSING);
+        self.run.delete();
+    }
+
+    /// Records until the job ends, and gives the ended run. `tell` gets each new warning.
+    pub fn watch(mut self, mut job: Child, tell: &dyn Fn(&str)) -> Run {
+        self.settings.pid = Some(job.id());
+        // Before the job is reaped, so that its pid cannot be another's.
+        let sampler = watch::start_sampler(&self.settings, None, &self.inlet);
+        let ended = self.inlet.inputs.clone();
+        let waiter = std::thread::spawn(move || {
+            let state = job.wait().map_or(JobState::Lost, JobState::from);
+            ended.send(Input::Ended(state.clone())).ok();
+            state
+        });
+        // Under srun a thousand recorders start at once, and one of them is enough.
+        let (runs, budget) = (self.runs.clone(), self.settings.runs_max);
+        let pruner =
+            (self.settings.identity.rank == 0).then(|| std::thread::spawn(move || runs.prune(budget)));
+
+        let archive =
+            Archive::new(Shelf::new(&self.settings, self.run.folder.join("oom")), self.private.path().into());
+        let watch =
+            Watch::new(&self.run, &self.settings, &self.session, &self.inlet, archive, self.kernel, tell);
+        let inputs = self.inputs;
+        // Even a fault of ours must not cost the job its exit status.
+        catch_unwind(AssertUnwindSafe(move || watch.until_the_end(&inputs))).ok();
+        sampler.iter().for_each(Feed::close);
+        let state = waiter.join().unwrap_or(JobState::Lost);
+        let ended = Some(Timestamp::now());
+
+        self.session.review();
+        let verdict = self.session.read(|tracked| {
+            let findings = tracked.analyst.findings().iter();
+            let fatal = findings.filter(|found| {
+                matches!(found.kind, FindingKind::Oom | FindingKind::Died)
+                    && found.severity == Severity::Critical
+            });
+            fatal.min_by_key(|found| found.time).map(|found| found.message.clone())
+        });
+        self.session.close(CLOSING);
+        let run = Run { state, ended, verdict, ..self.run };
+        if let Err(error) = run.save() {
+            tell(&format!("cannot note the run's end in {}: {error}", run.folder.display()));
+        }
+        let began = Instant::now();
+        while pruner.as_ref().is_some_and(|pruner| !pruner.is_finished()) && began.elapsed() < remote::PROMPT
+        {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        run
+    }
+
+    fn save(&mut self) {
+        if let Err(error) = self.run.save() {
+            self.notes.push(format!(
+                "cannot write to {}: {error}; `attach` will not find this run",
+                self.run.folder.display()
+            ));
+        }
+    }
+}
+
+/// `XDG_RUNTIME_DIR` will not do, since logging out removes it.
+fn private_folder() -> Result<TempDir, String> {
+    let make = |parent: &Path| {
+        let mode = std::fs::Permissions::from_mode(0o700);
+        tempfile::Builder::new().prefix(PRIVATE_PREFIX).permissions(mode).tempdir_in(parent)
+    };
+    let chosen = Some(std::env::temp_dir())
+        .filter(|parent| parent.is_absolute() && parent.as_os_str().len() <= LONGEST_TMPDIR);
+    chosen.and_then(|parent| make(&parent).ok()).map_or_else(|| make(Path::new("/tmp")), Ok).map_err(
+        |error| {
+            format!("cannot make a folder in /tmp: {error}; set TMPDIR to a short path that you may write to")
+        },
+    )
+}
+
+/// A batch job must not fail because a compute node's home is read-only or full.
+fn create_run(
+    command: &str,
+    private: &Path,
+    streams: Streams,
+    notes: &mut Vec<String>,
+) -> Result<(Runs, Run), String> {
+    let create = |runs: Runs| match runs.create(command.to_owned(), private) {
+        Ok(run) => Ok((runs, run)),
+        Err(error) => Err(format!("cannot keep runs in {}: {error}", runs.0.display())),
+    };
+    let why = match Runs::of_user().and_then(create) {
+        Ok(made) => return Ok(made),
+        Err(why) if streams == Streams::Logged => {
+            return Err(format!("{why}\n  set XDG_STATE_HOME to a folder that you may write to"));
+        }
+        Err(why) => why,
+    };
+    let (runs, run) = create(Runs(private_folder()?.keep().join("runs")))?;
+    notes.push(format!("{why}; this one is in {}. Set XDG_STATE_HOME to choose", run.folder.display()));
+    Ok((runs, run))
+}
+
+fn answer(session: &TrackerSession, question: Question) -> Value {
+    match question {
+        Question::Status => {
+            let unreachable = session.cleanup_unreachable();
+            json!(session.read(|tracked| Status {
+                note: tracked.job.as_ref().and_then(|job| job.note.clone()),
+                unreachable,
+                thresholds: tracked.thresholds.clone(),
+                processes: tracked.processes.to_vec(),
+                warnings: tracked.warnings(),
+            }))
+        }
+        Question::Thresholds(thresholds) => json!(session.set_thresholds(thresholds).is_ok()),
+        Question::CleanUp(level) => json!(session.clean_up_in_detail(level)),
+        Question::Snapshot => {
+            json!(session.snapshot().map(|taken| -> Taken { (taken.bundle, taken.sites, taken.note) }))
+        }
+    }
+}
+
+impl Source for Arc<Inlet> {
+    fn start(&mut self, feed: Feed) {
+        self.feed.set(feed).ok();
+    }
+
+    fn control(&self) -> Option<Arc<dyn Control>> {
+        Some(Arc::<Inlet>::clone(self))
+    }
+}
+
+impl Control for Inlet {
+    fn has_own_watchdog(&self) -> bool {
+        false
+    }
+
+    fn unreachable(&self) -> Option<String> {
+        let why = self.no_probe.as_deref().unwrap_or("none has connected");
+        (!self.probes.is_connected()).then(|| format!("a cleanup needs the probe inside the job ({why})"))
+    }
+
+    fn clean_up(&self, level: CleanupLevel) -> CleanupOutcome {
+        self.probes.clean_up(level)
+    }
+
+    fn snapshot(&self) -> Result<Snapshot, String> {
+        let (reply, taken) = mpsc::channel();
+        self.inputs.send(Input::Snapshot(self.probes.snapshot(), reply)).ok();
+        taken.recv().map_err(|_| "the job has ended".to_owned())?
+    }
+
+    fn alert(&self, alert: &Alert) {
+        self.probes.alert(alert);
+    }
+}
