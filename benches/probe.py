@@ -1,0 +1,153 @@
+"""What the probe costs a job, beside the package's own tracker at the same interval."""
+
+from __future__ import annotations
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+
+from harness import TOOLS, Bench, Row
+
+INTERVAL = 0.5
+IDLE_SECONDS = 15
+STARTS = 40
+
+# The CPU time of every thread but the main one, which sleeps, as a share of a core.
+IDLE = """
+import sys, time
+{setup}
+time.sleep(1.5)
+def others(): return time.process_time() - time.thread_time()
+before = others()
+time.sleep({seconds})
+print((others() - before) / {seconds})
+"""
+WITH_A_DEVICE = "import torch; torch.cuda._log = lambda *_: None; torch.hold(0, 10)"
+PACKAGE = f"""
+from stormlog.cpu_profiler import CPUMemoryTracker
+from stormlog.telemetry_sink import TelemetrySinkConfig
+sink = TelemetrySinkConfig(root_dir="sink")
+CPUMemoryTracker(sampling_interval={INTERVAL}, telemetry_sink_config=sink).start_tracking()
+"""
+
+# Starts Python with and without the probe's variables, in turns, from inside a run.
+START = """
+import json, os, subprocess, sys, time
+bare = {k: v for k, v in os.environ.items() if k != "PYTHONPATH" and "STORMLOG" not in k}
+def once(env):
+    began = time.perf_counter()
+    subprocess.run([sys.executable, "-c", "pass"], env=env, check=True)
+    return time.perf_counter() - began
+print(json.dumps([once(None) - once(bare) for _ in range(int(sys.argv[1]))]))
+"""
+
+# Trains for as many steps as each line of input asks, and answers with the time taken.
+TRAIN = """
+import sys, time, torch
+torch.set_num_threads(1)
+torch.manual_seed(0)
+layers = [torch.nn.Linear(128, 256), torch.nn.ReLU(), torch.nn.Linear(256, 10)]
+model = torch.nn.Sequential(*layers)
+optimizer = torch.optim.AdamW(model.parameters())
+inputs, labels = torch.randn(512, 128), torch.randint(10, (512,))
+for line in sys.stdin:
+    began = time.perf_counter()
+    for _ in range(int(line)):
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(model(inputs), labels).backward()
+        optimizer.step()
+    print(time.perf_counter() - began, flush=True)
+"""
+
+
+class Jobs:
+    """Starts Python scripts in one folder, bare or under `run`."""
+
+    def __init__(self, bench: Bench, folder: str) -> None:
+        self.folder = folder
+        self.env = {**os.environ, **bench.env}
+        self.run = [str(bench.binary), "run", "--headless", "--interval", str(INTERVAL)]
+
+    def start(
+        self, script: str, *arguments: str, flags: list[str] | None, path: str = ""
+    ) -> subprocess.Popen[str]:
+        command = [sys.executable, "-c", script, *arguments]
+        return subprocess.Popen(
+            command if flags is None else [*self.run, *flags, "--", *command],
+            cwd=self.folder,
+            env={**self.env, "PYTHONPATH": path},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+
+def idle_cost(jobs: Jobs) -> Iterator[Row]:
+    ours = jobs.start(
+        IDLE.format(setup=WITH_A_DEVICE, seconds=IDLE_SECONDS),
+        flags=[],
+        path=str(TOOLS / "fake-torch"),
+    )
+    theirs = jobs.start(IDLE.format(setup=PACKAGE, seconds=IDLE_SECONDS), flags=None)
+    probe, package = (float(job.communicate()[0]) for job in (ours, theirs))
+    yield Row(
+        f"Probe's CPU at {INTERVAL} s, one stand-in device",
+        f"{probe:.3%} of a core",
+        f"stormlog's CPU tracker with a sink: {package:.3%}",
+        "under 0.2 %, and half the peer's",
+        probe < 0.002 and probe <= package / 2,
+    )
+
+
+def start_cost(jobs: Jobs) -> Iterator[Row]:
+    added = statistics.median(json.loads(jobs.start(START, str(STARTS), flags=[]).communicate()[0]))
+    what = f"Added to Python's start (median of {STARTS} pairs)"
+    yield Row(what, f"{added * 1000:.1f} ms", "", "under 40 ms", added < 0.040)
+
+
+def train(job: subprocess.Popen[str], steps: int) -> float:
+    assert job.stdin and job.stdout
+    print(steps, file=job.stdin, flush=True)
+    return float(job.stdout.readline())
+
+
+def slowdowns(jobs: Jobs, flags: list[str], rounds: int) -> tuple[list[float], float]:
+    """A fresh pair of jobs takes turns. Gives each round's slowdown, and the time of a step."""
+    pair = [jobs.start(TRAIN, flags=None), jobs.start(TRAIN, flags=flags)]
+    step = [train(job, 20) and train(job, 50) / 50 for job in pair][0]
+    steps = max(1, round(0.25 / step))
+    found = []
+    for _ in range(rounds):
+        # In the order ABBA, so that drift cancels. The probe's two turns span one of its ticks.
+        bare, probed, probed_again, bare_again = (train(pair[i], steps) for i in (0, 1, 1, 0))
+        found.append((probed + probed_again) / (bare + bare_again) - 1)
+    for job in pair:
+        job.communicate()
+    return found, step
+
+
+def training_cost(jobs: Jobs) -> Iterator[Row]:
+    # Two processes differ by the luck of their memory layout, so the pair is the unit.
+    pairs = [slowdowns(jobs, [], rounds=6) for _ in range(7)]
+    medians = [statistics.median(found) for found, _ in pairs]
+    mean, error = statistics.mean(medians), statistics.stdev(medians) / len(medians) ** 0.5
+    yield Row(
+        f"PyTorch training slowed ({pairs[0][1] * 1000:.1f} ms steps, {len(pairs)} pairs of jobs)",
+        f"{mean:+.2%} (standard error {error:.2%})",
+        "",
+        "under 1 %",
+        mean < 0.01,
+    )
+    traced, _ = slowdowns(jobs, ["--trace-allocations"], rounds=4)
+    yield Row("The same with --trace-allocations", f"{statistics.median(traced):+.0%}")
+
+
+def measure(bench: Bench) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory(dir=bench.scratch) as folder:
+        jobs = Jobs(bench, folder)
+        for part in (idle_cost, start_cost, training_cost):
+            yield from part(jobs)

@@ -1,0 +1,140 @@
+//! A job under `run`, through the dashboard.
+
+use rustix::process::Signal;
+
+use super::{Job, assert_has, finish, signal};
+use crate::support::pty::Pty;
+use crate::support::{Running, wait_for};
+
+const SIZE: (u16, u16) = (160, 48);
+
+fn number_after(text: &str, lead: &str) -> Option<f64> {
+    text.split_once(lead)?.1.split_whitespace().next()?.parse().ok()
+}
+
+#[test]
+fn a_hang_up_stops_neither_the_job_nor_its_recording() {
+    let job = Job::new("touch('ready'); wait('go'); print('still here')");
+    let mut screen = Pty::spawn(&job.launch(""), SIZE);
+    screen.wait_for("job.py");
+    screen.hang_up();
+    screen.wait_exit();
+    let before = job.records("sample").len();
+    wait_for("more samples", || (job.records("sample").len() > before + 3).then_some(()));
+    job.write("go", "");
+    let run = job.wait_for_run("ended");
+    assert_eq!(run["exit_status"], 0);
+    let output = std::path::Path::new(run["folder"].as_str().unwrap()).join("output.log");
+    assert_eq!(std::fs::read_to_string(output).unwrap(), "still here\n");
+}
+
+#[test]
+fn quitting_says_how_to_come_back_and_attach_shows_output_and_the_post_mortem() {
+    let job =
+        Job::new("print('\\x1b[32mepoch one\\x1b[0m'); wait('go'); sys.exit('CUDA error: out of memory')");
+    let mut first = Pty::spawn(&job.launch("--no-probe"), SIZE);
+    first.wait_for("job.py");
+    first.send("q");
+    let id = job.wait_for_run("running")["id"].as_str().unwrap().to_owned();
+    first.wait_for_bytes(&format!("stormlog-tui attach {id}"));
+    assert!(first.wait_exit().success());
+
+    let mut second = Pty::spawn(&job.tool(&format!("attach {}", &id[id.len() - 4..])), SIZE);
+    second.wait_for("job.py");
+    second.send("6");
+    second.wait_for("epoch one");
+    job.write("go", "");
+    second.wait_for("the job ran out of device memory");
+    job.wait_for_run("ended");
+}
+
+#[test]
+fn pressing_c_gives_back_500_mib_of_garbage_and_shows_the_amount() {
+    let job = Job::new(
+        "import gc
+gc.disable()
+garbage = [b'x' * (64 << 10) + bytes(n % 2) for n in range(8000)]
+garbage.append(garbage); del garbage
+live = b'y' * (1 << 20)
+touch('ready'); wait('go')
+sys.exit(live.count(b'y') != 1 << 20)",
+    );
+    let mut screen = Pty::spawn(&job.launch(""), SIZE);
+    job.wait_for_file("ready");
+    screen.wait_for("Probe connected");
+    screen.send("c");
+    let shown = screen.wait_until("the amount freed", |text| number_after(text, "freed ").is_some());
+    assert!((490.0..520.0).contains(&number_after(&shown, "freed ").unwrap()), "{shown}");
+    job.write("go", "");
+    assert_eq!(job.wait_for_run("ended")["exit_status"], 0);
+}
+
+#[test]
+fn pressing_m_lists_the_lines_that_hold_memory_and_their_growth() {
+    let job = Job::new(
+        "held = []
+for name in ('first', 'second'):
+    held.append(bytearray(24 << 20))
+    touch(name); wait('go ' + name)",
+    );
+    let mut screen = Pty::spawn(&job.launch("--trace-allocations --oom-dir oom"), SIZE);
+    screen.wait_for("Probe connected");
+    for (name, sizes) in [("first", &["24.0 MiB"][..]), ("second", &["48.0 MiB", "+24.0 MiB"])] {
+        job.wait_for_file(name);
+        screen.send("m");
+        screen.wait_until(name, |text| {
+            text.lines()
+                .any(|line| line.contains("job.py:18") && sizes.iter().all(|size| line.contains(size)))
+        });
+        screen.send("\x1b");
+        screen.wait_until("the list to close", |text| !text.contains("job.py:18"));
+        job.write(&format!("go {name}"), "");
+    }
+    job.wait_for_run("ended");
+    assert_eq!(job.bundles().len(), 2);
+    assert!(job.endings(&job.bundles()[0]).is_empty());
+}
+
+#[test]
+fn a_plain_dashboard_picks_up_a_later_job_and_tunes_its_recorder() {
+    let job = Job::new(
+        "import torch, stormlog_probe
+stormlog_probe.on_alert(lambda alert: alert['device'] == 'cuda:1' and touch('alerted'))
+torch.hold(1, 60); wait('alerted')",
+    );
+    let mut screen = Pty::spawn(&job.tool(""), SIZE);
+    screen.wait_for("cpu");
+    let mut recorder = Running(job.launch("--headless").spawn().unwrap());
+    screen.wait_until("the job", |text| text.contains("60.0 GiB"));
+    screen.send("t70\r");
+    job.wait_for_file("alerted");
+    assert!(recorder.0.wait().unwrap().success());
+}
+
+#[test]
+fn a_killed_recorder_is_reported_and_its_job_goes_on() {
+    let job = Job::new("wait('go'); print('carried on'); touch('done')");
+    let mut screen = Pty::spawn(&job.launch(""), SIZE);
+    screen.wait_for("job.py");
+    signal(job.wait_for_run("running")["recorder_pid"].as_u64().unwrap() as u32, Signal::KILL);
+    screen.wait_for("the recorder has gone");
+    job.write("go", "");
+    screen.send("6");
+    screen.wait_for("carried on");
+    assert_has(&finish(job.tool("runs")).stdout, &["recorder lost"]);
+}
+
+#[test]
+fn an_earlier_run_s_oom_in_the_same_sink_is_not_this_run_s() {
+    let job = Job::new("if not os.path.exists('second'): raise MemoryError\nwait('go')");
+    assert_eq!(job.finish("").code, Some(1));
+    job.write("second", "");
+    let mut screen = Pty::spawn(&job.launch(""), SIZE);
+    let pid = format!("pid {}", job.wait_for_run("running")["job_pid"]);
+    screen.wait_for(&pid);
+    screen.send("4");
+    let events = screen.wait_for("tracking started");
+    assert!(!events.contains("OOM") && !events.contains("ran out"), "{events}");
+    job.write("go", "");
+    job.wait_for_run("ended");
+}
