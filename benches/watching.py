@@ -8,6 +8,7 @@ import select
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -137,7 +138,10 @@ def following(bench: Bench) -> Iterator[Row]:
             terminal.pump(0.05)
             terminal.send(key)
             keys.append(answer_ms(terminal, time.monotonic(), shown))
-    for what, times, most in [("Appended line on screen", appended, 50), ("Key answered", keys, 16)]:
+    for what, times, most in [
+        ("Appended line on screen", appended, 50),
+        ("Key answered", keys, 16),
+    ]:
         figures = f"median {statistics.median(times):.1f} ms, worst {max(times):.1f} ms"
         yield Row(what, figures, "", f"{most} ms", max(times) <= most)
     yield Row("CPU on a quiet file", f"{quiet:.3f} %", "", "under 0.1 %", quiet < 0.1)
@@ -151,6 +155,41 @@ def history(bench: Bench) -> Iterator[Row]:
         yield Row(what, figures, "", "under 5 ms; 128 MiB", met)
 
 
+def write_hour(sink: Path, hour: int) -> None:
+    """One more segment of eight ranks at two samples a second; the oldest is pruned."""
+    line = (
+        '{{"schema_version":4,"session_id":"s{0}","timestamp_ns":{1},"event_type":"sample",'
+        '"host":"node","rank":{0},"world_size":8,"device_id":{0},"sampling_interval_ms":500,'
+        '"allocator_allocated_bytes":{2},"device_total_bytes":85899345920,"metadata":{{}}}}\n'
+    )
+    with (sink / f"segment-{hour + 1:06}.jsonl").open("w") as segment:
+        for tick in range(hour * 7200, (hour + 1) * 7200):
+            # The last sample of each hour is a size of its own, to look for on the screen.
+            mib = 30_000 + tick % 24 * 800 if (tick + 1) % 7200 else 200 + hour
+            stamp = 1_790_000_000 * 10**9 + tick * 500_000_000
+            segment.writelines(line.format(rank, stamp, mib << 20) for rank in range(8))
+    (sink / f"segment-{hour - 1:06}.jsonl").unlink(missing_ok=True)
+
+
+def a_week(bench: Bench) -> Row:
+    """The real dashboard on a sink that rolls over and is pruned, through 168 simulated hours."""
+    days = []
+    with tempfile.TemporaryDirectory(dir=bench.scratch) as sink:
+        command = [str(bench.binary), "--follow", sink]
+        with Terminal(command, (80, 24), bench.env) as terminal:
+            for hour in range(168):
+                write_hour(Path(sink), hour)
+                assert terminal.wait_for(f" {200 + hour} MiB", 60), terminal.text()
+                if hour + 1 in (72, 120, 168):
+                    held = (os.listdir(f"/proc/{terminal.pid}/{kind}") for kind in ("task", "fd"))
+                    days.append((round(terminal.peak_mib()), *map(len, held)))
+    mib, threads, files = zip(*days)
+    figures = "{}, {}, {} MiB; {}, {}, {} threads; {}, {}, {} descriptors"
+    level = mib[2] <= mib[1] * 1.1 and threads[2] <= threads[0] + 2 and files[2] <= files[0] + 2
+    what = "Following 8 ranks, after 3, 5 and 7 simulated days"
+    return Row(what, figures.format(*mib, *threads, *files), "", "level off", level)
+
+
 def measure(bench: Bench) -> Iterator[Row]:
     with cards(bench) as env:
         yield from beside_nvitop(bench, env, "8 GPUs")
@@ -161,3 +200,4 @@ def measure(bench: Bench) -> Iterator[Row]:
             yield from beside_nvitop(bench, env, "with 2,000 more processes and threads")
     yield from following(bench)
     yield from history(bench)
+    yield a_week(bench)

@@ -66,7 +66,8 @@ impl Tracked {
 
     /// Renews the findings, and says whether anything changed.
     pub(crate) fn review(&mut self, now: Now, live: bool, outbox: &mut Outbox) -> bool {
-        let mut alerts = Vec::new();
+        self.ended = self.has_ended().then(|| self.ended.unwrap_or(now));
+        let (now, mut alerts) = (self.ended.unwrap_or(now), Vec::new());
         let changed =
             self.analyst.review(&self.store, &self.thresholds, now, &mut alerts) || !alerts.is_empty();
         for (series, alert) in alerts {

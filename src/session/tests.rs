@@ -225,3 +225,26 @@ fn a_failing_recording_is_switched_off_and_tracking_goes_on() {
         (SessionStatus::Incomplete, Some(Bytes::gib(20)))
     );
 }
+
+#[test]
+fn a_source_that_has_ended_is_not_silent() {
+    use crate::model::{SourceState, SourceStatus};
+    use crate::testing::{now_at, origin, sample};
+    for (state, alerts) in [(SourceState::Live, 1), (SourceState::Ended, 0)] {
+        let (mut tracked, mut outbox) = (Tracked::new(&Settings::default()), Outbox::default());
+        tracked.apply(
+            Update::Events { events: vec![sample(&origin(0), 0.0, 100)], live: true },
+            now_at(0.0),
+            &mut outbox,
+        );
+        tracked.apply(
+            Update::Status(SourceStatus { name: "source".into(), host: None, state }),
+            now_at(0.0),
+            &mut outbox,
+        );
+        for second in 1..200 {
+            tracked.review(now_at(second.into()), true, &mut outbox);
+        }
+        assert_eq!(outbox.alerts.len(), alerts);
+    }
+}

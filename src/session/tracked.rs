@@ -8,7 +8,7 @@ use crate::analysis::Analyst;
 use crate::config::Settings;
 use crate::model::text::count;
 use crate::model::{
-    Alert, Event, JobView, Origin, Pool, Process, SeriesId, SessionSummary, SkippedLine, SourceState,
+    Alert, Event, JobView, Now, Origin, Pool, Process, SeriesId, SessionSummary, SkippedLine, SourceState,
     SourceStatus, Thresholds, Timestamp,
 };
 use crate::store::{EventLog, MAX_SERIES, Series, Store};
@@ -55,6 +55,8 @@ pub struct Tracked {
     /// Phases that were opened before then.
     pub(super) early_phases: Vec<Event>,
     pub(super) phase_sequence: u64,
+    /// When every source had ended. No silence is counted from then on.
+    pub(super) ended: Option<Now>,
     /// When each series last had a warning or critical event.
     pub(super) last_alerts: HashMap<(SeriesId, crate::model::EventKind), Timestamp>,
 }
@@ -83,6 +85,7 @@ impl Tracked {
             own_origin: None,
             early_phases: Vec::new(),
             phase_sequence: 0,
+            ended: None,
             last_alerts: HashMap::new(),
         }
     }
