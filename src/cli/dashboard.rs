@@ -107,12 +107,13 @@ fn run(matches: &ArgMatches, mut settings: Settings) -> anyhow::Result<Exit> {
             super::status::print_once(&settings)
         };
     }
-    let mut sources = vec![crate::source::choose(&settings).map_err(anyhow::Error::msg)?];
+    let mut sources =
+        vec![super::run::guarded(crate::source::choose(&settings).map_err(anyhow::Error::msg)?, &settings)];
     if sources[0].is_local() && settings.pid.is_none() {
         sources.extend(super::run::live_runs(&settings));
     }
     let session = Arc::new(TrackerSession::new(&settings, sources));
-    super::run::guard_pid(&session, &settings);
+
     show(&session, &settings)?;
     Ok(Exit::Done)
 }
