@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use super::leak::Leak;
 use super::phases::{Block, Ledger, Phase};
 use super::statistics::{centre_and_spread, median};
 
@@ -25,6 +26,7 @@ type Estimate = (f64, f64);
 /// How much one phase changes memory in a step.
 struct Habit {
     mean: Estimate,
+    blocks: usize,
     /// How that depends on the batch, if it clearly does.
     scaling: Option<Scaling>,
 }
@@ -62,7 +64,7 @@ impl Habit {
                 batch,
             })
         });
-        Some(Self { mean: (mean, spread / root), scaling })
+        Some(Self { mean: (mean, spread / root), blocks: blocks.len(), scaling })
     }
 
     /// The change that there would be with a batch of this size.
@@ -79,17 +81,25 @@ struct Suspect<'a> {
     path: Option<&'a Arc<str>>,
     /// What it would have to keep each time that it runs.
     leak: f64,
+    runs: u32,
+    /// It changes memory by nearly the same amount in every step.
+    regular: bool,
     habit: Option<Habit>,
     /// Its habit where there is no leak.
     innocent: Option<Habit>,
 }
 
-/// The phase that keeps `rate` bytes a second since `onset`, if the evidence singles one out.
+/// The phase that keeps what leaks, if the evidence singles one out.
 /// `peers` are steady ranks of the same job.
-pub fn blame(ledger: &Ledger, peers: &[&Ledger], onset: f64, rate: f64) -> Option<Arc<str>> {
+pub fn blame(ledger: &Ledger, peers: &[&Ledger], leak: &Leak, is_heap: bool) -> Option<Arc<str>> {
+    let (onset, rate) = (leak.climb.onset.at, leak.gained().as_f64() / leak.age);
+    let began_clean = early_growth(ledger).is_some_and(|early| early.abs() < rate / 5.0);
     let suspects: Vec<_> =
-        ledger.phases().iter().filter_map(|phase| suspect(phase, peers, onset, rate)).collect();
-    let change = |suspect: &Suspect| suspect.habit.as_ref().map_or(f64::MIN, |habit| habit.mean.0);
+        ledger.phases().iter().filter_map(|phase| suspect(phase, peers, onset, rate, began_clean)).collect();
+    let is_rare = |suspect: &Suspect| 2 * (suspect.runs as usize) < leak.climb.growth.stairs;
+    let change = |suspect: &Suspect| {
+        suspect.habit.as_ref().filter(|_| !is_rare(suspect)).map_or(f64::MIN, |habit| habit.mean.0)
+    };
     let taker = (0..suspects.len()).max_by(|&a, &b| change(&suspects[a]).total_cmp(&change(&suspects[b])))?;
     // With no batch at all, the phase that takes most would still take its own leak.
     let no_batch = |guilty: usize| if guilty == taker { suspects[taker].leak } else { 0.0 };
@@ -98,28 +108,60 @@ pub fn blame(ledger: &Ledger, peers: &[&Ledger], onset: f64, rate: f64) -> Optio
     let beyond_innocent =
         |suspect: &Suspect, _| Some(less(suspect.habit.as_ref()?.mean, suspect.innocent.as_ref()?.mean));
     let fixed_part = |suspect: &Suspect, guilty| Some(suspect.habit.as_ref()?.at_batch(no_batch(guilty)));
-    let fixed_beyond_innocent = |suspect: &Suspect, guilty| match &suspect.innocent {
-        Some(innocent) => Some(less(fixed_part(suspect, guilty)?, innocent.at_batch(0.0))),
-        None => fixed_part(suspect, guilty),
+    let fixed_beyond_innocent = |suspect: &Suspect, guilty| {
+        Some(less(fixed_part(suspect, guilty)?, suspect.innocent.as_ref()?.at_batch(0.0)))
     };
-    let guilty = verdict(&suspects, beyond_innocent).or_else(|| verdict(&suspects, fixed_beyond_innocent))?;
-    suspects[guilty].path.cloned()
+    // An estimate errs the same way in every step, and with no one to compare with that stays in.
+    let fixed_alone = |suspect: &Suspect, guilty| {
+        let (kept, error) = fixed_part(suspect, guilty)?;
+        let blocks = if ledger.estimated { suspect.habit.as_ref()?.blocks } else { 1 };
+        Some((kept, error * (blocks as f64).sqrt()))
+    };
+    let guilty = verdict(&suspects, beyond_innocent)
+        .or_else(|| verdict(&suspects, fixed_beyond_innocent))
+        .or_else(|| verdict(&suspects, fixed_alone))?;
+    // A phase cannot have made more stairs than it has had runs.
+    let possible = !is_rare(&suspects[guilty]);
+    // A heap grows in whichever phase next needs room, and then does so by fits and starts.
+    let credible = !is_heap || suspects[guilty].regular;
+    suspects[guilty].path.filter(|_| possible && credible).cloned()
 }
 
-fn suspect<'a>(phase: &'a Phase, peers: &[&Ledger], onset: f64, rate: f64) -> Option<Suspect<'a>> {
+/// Bytes a second that all phases together kept in the job's early steps.
+fn early_growth(ledger: &Ledger) -> Option<f64> {
+    let blocks = &ledger.phases().iter().max_by_key(|phase| phase.runs)?.early;
+    let steps = blocks.first()?.at..blocks.last()?.at;
+    let all = ledger.phases().iter().flat_map(|phase| &phase.early).filter(|block| steps.contains(&block.at));
+    Some(all.map(|block| f64::from(block.change)).sum::<f64>() / f64::from(steps.end - steps.start))
+}
+
+fn suspect<'a>(
+    phase: &'a Phase,
+    peers: &[&Ledger],
+    onset: f64,
+    rate: f64,
+    began_clean: bool,
+) -> Option<Suspect<'a>> {
     let is_since = |block: &Block| f64::from(block.at) >= onset;
-    let (since, before): (Vec<Block>, Vec<Block>) = phase.blocks.iter().partition(|block| is_since(block));
+    let since: Vec<_> = phase.blocks.iter().copied().filter(is_since).collect();
+
     let (from, runs_before) = since.first().map_or((onset, 0), |block| (block.at.into(), block.runs_before));
     if phase.last_run <= from || (phase.runs as usize) < FEWEST_BLOCKS {
         return None;
     }
     let elsewhere = peers.iter().flat_map(|peer| peer.phases()).filter(|other| other.path == phase.path);
     let elsewhere = elsewhere.flat_map(|other| other.blocks.iter().copied().filter(is_since));
+    let leak = rate * (phase.last_run - from) / f64::from((phase.runs - runs_before).max(2) - 1);
+    let habit = Habit::of(since);
+    let spread = habit.as_ref().map(|habit| habit.mean.1 * ((habit.blocks << phase.halvings) as f64).sqrt());
     Some(Suspect {
         path: phase.path.as_ref(),
-        leak: rate * (phase.last_run - from) / f64::from((phase.runs - runs_before).max(2) - 1),
-        habit: Habit::of(since),
-        innocent: Habit::of(elsewhere.collect()).or_else(|| Habit::of(before)),
+        leak,
+        regular: spread.is_some_and(|spread| spread < leak / 2.0),
+        runs: phase.runs - runs_before,
+        habit,
+        innocent: Habit::of(elsewhere.collect())
+            .or_else(|| Habit::of(phase.early.clone()).filter(|_| began_clean)),
     })
 }
 

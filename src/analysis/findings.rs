@@ -83,7 +83,7 @@ impl Case<'_> {
     fn memory(&self) -> Memory {
         match self.series.origin.device.pool {
             crate::model::Pool::Shm => Memory::Shared,
-            _ if self.series.origin.device.id < 0 => Memory::Host,
+            _ if self.watch.is_host_memory => Memory::Host,
             _ if self.series.reading.allocated.is_none() => Memory::Driver,
             _ => Memory::Allocator,
         }

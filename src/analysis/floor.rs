@@ -6,6 +6,7 @@
 /// Lows closer together than their age over this are merged, so that a week needs a few hundred.
 const DETAIL: f64 = 20.0;
 const FIRST_THINNING: usize = 64;
+const FALL_WINDOW: f64 = 15.0;
 
 /// A value that no later one has come down to.
 #[derive(Clone, Copy, Debug)]
@@ -23,6 +24,29 @@ pub struct Floor {
     /// Rising in both time and level.
     lows: Vec<Low>,
     thin_at: usize,
+    falls: Falls,
+}
+
+/// How far memory has come down, within stretches of `FALL_WINDOW`.
+#[derive(Debug, Default)]
+struct Falls {
+    since: f64,
+    high: f64,
+    current: f64,
+    /// The deepest and the second deepest of the stretches before.
+    deepest: [f64; 2],
+}
+
+impl Falls {
+    fn push(&mut self, Low { at, level, .. }: Low) {
+        self.current = self.current.max(self.high - level);
+        self.high = self.high.max(level);
+        if at - self.since > FALL_WINDOW {
+            let deepest =
+                [self.deepest[0].max(self.current), self.deepest[0].min(self.current).max(self.deepest[1])];
+            *self = Self { since: at, high: level, current: 0.0, deepest };
+        }
+    }
 }
 
 impl Floor {
@@ -40,10 +64,16 @@ impl Floor {
         Some(self.level_at(to)? - self.level_at(from)?)
     }
 
+    /// How far memory has come down more than once: the height of the job's teeth.
+    pub fn usual_fall(&self) -> f64 {
+        self.falls.deepest[1]
+    }
+
     pub fn push(&mut self, mut new: Low) {
         while let Some(higher) = self.lows.pop_if(|low| low.level >= new.level) {
             new.tooth = new.tooth.max(higher.tooth + (higher.level - new.level) as f32);
         }
+        self.falls.push(new);
         self.lows.push(new);
         if self.lows.len() >= self.thin_at.max(FIRST_THINNING) {
             self.thin(new.at);

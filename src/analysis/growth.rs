@@ -6,15 +6,19 @@ use super::statistics::quantile;
 use crate::model::Forecast;
 
 /// A climb is cut into at most this many stairs.
-const MOST_STAIRS: usize = 24;
+const MOST_STAIRS: usize = 32;
 /// Fewer stairs than this come about by chance, and in every warm-up.
 pub const FEW_STAIRS: usize = 7;
 pub const MANY_STAIRS: usize = 11;
 pub const SHORTEST: f64 = 10.0;
 /// The newest part of a stretch is left out, since it may be a tooth that has yet to fall.
 const UNSETTLED: f64 = 1.0 / 8.0;
+/// No stair may be more than this share of the whole rise.
+const TALLEST_STAIR: f64 = 0.4;
+/// The last stair must lie within this share of the stretch from its end.
+const LONGEST_PAUSE: f64 = 0.3;
 /// How far a floor of few and of many stairs may stray from a line, as a share of its rise.
-const STRAY: [f64; 2] = [0.07, 0.13];
+const STRAY: [f64; 2] = [0.10, 0.14];
 /// A climb whose second half is slower than this share of its first is levelling off.
 const LEVELLING: f64 = 0.7;
 /// Each stretch that is tried is this share of the previous one.
@@ -33,6 +37,8 @@ pub struct Growth {
     /// How far the peaks stand above the floor.
     pub teeth: Range,
     pub stairs: usize,
+    /// Its pace in the second half over that in the first.
+    pub persistence: f64,
     pub tallest_stair: f64,
     /// Memory never fell meanwhile, so it could be one long allocation.
     pub smooth: bool,
@@ -92,11 +98,12 @@ impl Growth {
         let mut corners = [lows[0]; MOST_STAIRS + 1];
         let stairs = find_stairs(settled, &mut corners);
         let corners = &corners[..=stairs];
-        if stairs < FEW_STAIRS
-            || !(is_even(corners, |low| low.at) || is_even(corners, |low| low.steps.into()))
-        {
+        if stairs < FEW_STAIRS || now - corners[stairs].at > LONGEST_PAUSE * (now - corners[0].at) {
             return None;
         }
+        // A loaded machine stretches steps, so a climb may be even by step and not by time.
+        let paces = [evenness(corners, |low| low.at), evenness(corners, |low| low.steps.into())];
+        let persistence = paces.into_iter().flatten().reduce(f64::max).filter(|&pace| pace >= LEVELLING)?;
         let half = stairs.div_ceil(2);
         let slopes = corners.iter().zip(&corners[half..]).map(|(a, b)| (b.level - a.level) / (b.at - a.at));
         let rises =
@@ -108,10 +115,13 @@ impl Growth {
             // It takes one of the taller teeth to hit the limit, but the tallest may be a one-off.
             teeth: spread(rises().map(|(_, tooth)| tooth), [0.3, 0.88, 1.0]),
             stairs,
+            persistence,
             tallest_stair: rises().map(|(rise, _)| rise).fold(0.0, f64::max),
             smooth: 2 * rises().filter(|(rise, tooth)| *tooth > rise / 4.0).count() < stairs,
         };
-        fresh.iter().all(|low| !growth.is_undercut(low.at, low.level, (1.5, 0.04))).then_some(growth)
+        let goes_on = fresh.iter().all(|low| !growth.is_undercut(low.at, low.level, (1.5, 0.04)));
+        let is_one_jump = growth.tallest_stair > TALLEST_STAIR * (growth.last.level - growth.first.level);
+        (goes_on && !is_one_jump).then_some(growth)
     }
 }
 
@@ -133,16 +143,15 @@ fn find_stairs(lows: &[Low], corners: &mut [Low]) -> usize {
     stairs
 }
 
-/// Whether the corners lie on a line, by time or by step: a loaded machine stretches steps.
-fn is_even(corners: &[Low], progress: impl Fn(&Low) -> f64) -> bool {
+/// The second half's pace over the first's, if the corners lie on a line.
+fn evenness(corners: &[Low], progress: impl Fn(&Low) -> f64) -> Option<f64> {
     let (first, last) = (&corners[0], &corners[corners.len() - 1]);
     let (length, rise) = (progress(last) - progress(first), last.level - first.level);
     let share = |low: &Low| ((progress(low) - progress(first)) / length, (low.level - first.level) / rise);
     let stray = STRAY[usize::from(corners.len() > MANY_STAIRS)];
     let (way, risen) = share(&corners[corners.len() / 2]);
-    length > 0.0
-        && corners.iter().map(share).all(|(way, risen)| (way - risen).abs() <= stray)
-        && (1.0 - risen) * way >= LEVELLING * risen * (1.0 - way)
+    let is_even = length > 0.0 && corners.iter().map(share).all(|(way, risen)| (way - risen).abs() <= stray);
+    is_even.then(|| (1.0 - risen) * way / (risen * (1.0 - way)))
 }
 
 fn spread(values: impl Iterator<Item = f64>, shares: Range) -> Range {

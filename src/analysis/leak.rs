@@ -97,7 +97,7 @@ impl Leak {
             return Some(Self { phase: old.phase.clone(), blamed: old.blamed, ..leak });
         }
         steady.truncate(WITNESSES);
-        let phase = blame(&watch.ledger, &steady, climb.onset.at, leak.gained().as_f64() / leak.age);
+        let phase = blame(&watch.ledger, &steady, &leak, watch.is_host_memory);
         Some(Self { phase, blamed: (leak.age, watch.life), ..leak })
     }
 }

@@ -12,6 +12,8 @@ const MAX_OPEN: usize = 32;
 /// A phase's record has at most this many blocks, each of at most `LONGEST_BLOCK` steps.
 const MAX_BLOCKS: usize = 24;
 const LONGEST_BLOCK: u32 = 16;
+/// The runs of a phase that are kept singly, to show how it behaved before a leak began.
+const EARLY_RUNS: std::ops::Range<u32> = 8..20;
 /// Stands for the time between phases.
 const NO_PHASE: usize = 0;
 
@@ -35,8 +37,9 @@ pub struct Phase {
     pub runs: u32,
     pub last_run: f64,
     pub blocks: Vec<Block>,
+    pub early: Vec<Block>,
     /// Each block stands for `1 << halvings` steps.
-    halvings: u32,
+    pub halvings: u32,
     filling: Option<(Block, u32)>,
     /// Its change in this step: `None` if it has not run, NaN if it ran unmeasured.
     change: Option<f64>,
@@ -50,6 +53,10 @@ pub struct Phase {
 
 impl Phase {
     fn note(&mut self, step: Block) {
+        if EARLY_RUNS.contains(&step.runs_before) {
+            self.early.reserve_exact(EARLY_RUNS.len() - self.early.len());
+            self.early.push(step);
+        }
         let (sum, steps) = self.filling.get_or_insert((Block { change: 0.0, batch: 0.0, ..step }, 0));
         let share = 1.0 / (1_u32 << self.halvings) as f32;
         (sum.change, sum.batch) = (sum.change + step.change * share, sum.batch + step.batch * share);
@@ -122,6 +129,8 @@ pub struct Ledger {
     steps: u32,
     step_began: f64,
     latest_phase: usize,
+    /// Memory at the marks was worked out from the samples, not measured.
+    pub estimated: bool,
 }
 
 impl Ledger {
@@ -158,6 +167,7 @@ impl Ledger {
         let passed_through = ending.has_children && at - self.stretch.since < INSTANT;
         let level = (value.map(Bytes::as_f64).or_else(|| self.stretch.level_at(at)))
             .or(self.stretch.level.filter(|_| passed_through));
+        self.estimated = value.is_none();
         let change = level.zip(self.stretch.level).map(|(after, before)| after - before);
         *ending.change.get_or_insert(0.0) += change.unwrap_or(if passed_through { 0.0 } else { f64::NAN });
         self.stretch = Stretch { since: at, level, samples: [None; 2] };
@@ -222,7 +232,8 @@ impl Ledger {
         for phase in &mut self.phases {
             phase.last_change = phase.change.filter(|change| !change.is_nan()).unwrap_or(phase.last_change);
         }
-        let ran = self.phases.iter().filter_map(|phase| Some((phase.last_change, phase.change?)));
+        let regular = self.phases.iter().filter(|phase| phase.runs >= self.steps / 4);
+        let ran = regular.filter_map(|phase| Some((phase.last_change, phase.change?)));
         let batch = ran.max_by(|a, b| a.0.total_cmp(&b.0)).map_or(0.0, |(_, change)| change) as f32;
         for phase in &mut self.phases {
             phase.entered_this_step = false;

@@ -12,6 +12,7 @@ pub fn median(mut values: Vec<f64>) -> Option<f64> {
 }
 
 /// The mean and standard deviation of at least two values, with the outer sixths pulled in.
+/// Wild values that recur are part of the mean, so what they would add counts as deviation.
 pub fn centre_and_spread(values: impl Iterator<Item = f64>) -> (f64, f64) {
     /// Pulling in the ends of a normal sample narrows it by about this much.
     const NARROWING: f64 = 0.7;
@@ -22,5 +23,7 @@ pub fn centre_and_spread(values: impl Iterator<Item = f64>) -> (f64, f64) {
         || values.iter().map(|value| value.max(values[outer]).min(values[values.len() - 1 - outer]));
     let mean = pulled_in().sum::<f64>() / count;
     let variance = pulled_in().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0);
-    (mean, variance.sqrt() / NARROWING)
+    let inner = &values[outer.min(1)..values.len() - outer.min(1)];
+    let pull = inner.iter().sum::<f64>() / inner.len() as f64 - mean;
+    (mean + pull, (variance.sqrt() / NARROWING).hypot(pull * count.sqrt()))
 }

@@ -16,6 +16,11 @@ const URGENT: f64 = 0.24;
 /// With no limit, growth is measured against at least this much.
 const SMALLEST_BASE: Bytes = Bytes::mib(128);
 
+const PLENTY_OF_STAIRS: usize = 14;
+/// Paces of a climb's second half, as shares of its first.
+const UNSLOWED: f64 = 0.85;
+const HARDLY_SLOWED: f64 = 0.8;
+
 /// Seconds that growth must last: if large, if it may be a model that loads, and if small.
 const PATIENCE: f64 = 20.0;
 const LOADING_PATIENCE: f64 = 180.0;
@@ -52,6 +57,8 @@ pub struct Climb {
     pub onset: Low,
     /// Its rate when it last had evidence enough by itself.
     proven_rate: Option<f64>,
+    /// The same for when it showed no sign of slowing, as a cache of one rank's own would.
+    unslowed_rate: Option<f64>,
     /// When the floor was first seen to fall behind it.
     doubted: Option<f64>,
 }
@@ -99,6 +106,9 @@ impl Trend {
         if self.stands_alone(&new, seen) {
             new.proven_rate = Some(new.growth.rate());
         }
+        if new.growth.stairs >= PLENTY_OF_STAIRS && new.growth.persistence >= UNSLOWED {
+            new.unslowed_rate = Some(new.growth.rate());
+        }
         self.climb = Some(new);
     }
 
@@ -116,7 +126,7 @@ impl Trend {
     pub fn is_leak_with(&self, backing: Backing) -> bool {
         let Some((climb, seen)) = self.climb.as_ref().zip(self.latest) else { return false };
         let enough = match backing {
-            Backing::SteadyPeers => !self.may_be_loading(climb, seen),
+            Backing::SteadyPeers => climb.unslowed_rate.is_some() && !self.may_be_loading(climb, seen),
             Backing::Ended => self.age(climb) >= seen.low.at / 3.0,
             Backing::BrokeOff => self.age(climb) >= PATIENCE.max(seen.low.at / 3.0) && has_many_stairs(climb),
         };
@@ -162,7 +172,8 @@ impl Trend {
     /// Drops a climb that the floor no longer follows.
     fn doubt(&mut self, seen: Observation) {
         let (Some(climb), Low { at, level, .. }) = (&mut self.climb, seen.low) else { return };
-        if !climb.growth.is_undercut(at, level, (2.5, 0.15)) {
+        let unconfirmed = at - climb.growth.last.at > climb.growth.last.at - climb.onset.at;
+        if !unconfirmed && !climb.growth.is_undercut(at, level, (2.5, 0.15)) {
             return;
         }
         let since = *climb.doubted.get_or_insert(at);
@@ -176,7 +187,8 @@ impl Trend {
 
     /// The climb that `growth` shows, joined to the known one if it carries that on.
     fn continue_with(&self, growth: Growth) -> Climb {
-        let alone = Climb { growth, onset: growth.first, proven_rate: None, doubted: None };
+        let alone =
+            Climb { growth, onset: growth.first, proven_rate: None, unslowed_rate: None, doubted: None };
         let Some(old) = self.climb.filter(|old| {
             growth.last.level >= old.growth.last.level
                 || growth.first.at <= old.growth.last.at && old.doubted.is_none()
@@ -184,19 +196,24 @@ impl Trend {
             return alone;
         };
         let average = (growth.last.level - old.onset.level) / (growth.last.at - old.onset.at);
+        let is_similar = |rate: &f64| (0.5..2.0).contains(&(growth.rate() / rate));
         let joins = old.onset.at < growth.first.at && (0.8..1.5).contains(&(growth.rate() / average));
         Climb {
             onset: if joins { old.onset } else { growth.first },
-            proven_rate: old.proven_rate.filter(|rate| (0.5..2.0).contains(&(growth.rate() / rate))),
+            proven_rate: old.proven_rate.filter(is_similar),
+            unslowed_rate: old.unslowed_rate.filter(is_similar),
             ..alone
         }
     }
 
     fn stands_alone(&self, climb: &Climb, seen: Observation) -> bool {
         let (weight, age, limited) = (self.weight(climb, seen), self.age(climb), seen.ceiling.is_some());
-        let enough = limited && weight >= URGENT && (age >= PATIENCE || !climb.growth.smooth)
+        let enough = limited
+            && weight >= URGENT
+            && (climb.growth.persistence >= HARDLY_SLOWED || weight >= 2.0 * URGENT)
+            && (age >= PATIENCE || !climb.growth.smooth)
             || has_many_stairs(climb)
-                && (weight >= LARGE && age >= PATIENCE
+                && (weight >= LARGE && age >= PATIENCE && climb.growth.persistence >= HARDLY_SLOWED
                     || limited && weight >= LASTING && age >= LONG_PATIENCE);
         enough && !self.may_be_loading(climb, seen) && !self.repeats_released(climb, seen)
     }
@@ -206,13 +223,16 @@ impl Trend {
         weigh(level - climb.onset.level, climb.onset.level, level + climb.growth.teeth[1], seen)
     }
 
-    /// A smooth rise from nearly nothing, or within one phase, is most likely one allocation.
+    /// A smooth rise from nearly nothing or within one step is most likely one allocation. So is
+    /// one without the job's usual teeth and not much taller than they are, such as an evaluation.
     fn may_be_loading(&self, climb: &Climb, seen: Observation) -> bool {
+        let (age, fall) = (self.age(climb), self.floor.usual_fall());
         let before = self.floor.level_at(seen.low.at - LOADING_PATIENCE).unwrap_or(0.0);
         let in_one_step = seen.in_phases && seen.low.steps - climb.onset.steps < 3;
-        climb.growth.smooth
-            && self.age(climb) < LOADING_PATIENCE
-            && (in_one_step || 4.0 * before < seen.low.level)
+        let one_tooth = climb.growth.teeth[usize::from(!in_one_step)] < fall / 6.0
+            && self.level(climb) - climb.onset.level < 2.0 * fall;
+        climb.growth.smooth && age < LOADING_PATIENCE && (in_one_step || 4.0 * before < seen.low.level)
+            || one_tooth && age < LONG_PATIENCE
     }
 
     /// Whether memory has climbed like this before, and came down again in good time.

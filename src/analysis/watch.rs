@@ -47,6 +47,7 @@ pub struct Watch {
     pub failures: Option<(u64, f64)>,
     /// Whether phase marks carry counters that were read for them, not those of the last sample.
     fresh_marks: bool,
+    pub is_host_memory: bool,
 
     // What reviews conclude.
     pub pulse: Pulse,
@@ -59,7 +60,7 @@ pub struct Watch {
 impl Watch {
     pub fn new(series: &Series, levels: Levels) -> Self {
         let fresh_marks = series.origin.is_ours() || series.origin.collector.ends_with("cpu_tracker");
-        Self { levels, fresh_marks, ..Self::default() }
+        Self { levels, fresh_marks, is_host_memory: series.origin.device.id < 0, ..Self::default() }
     }
 
     /// The worst alert that is up.
@@ -88,7 +89,7 @@ impl Watch {
         self.ledger.sample(at, value, peak);
         self.follow_floor(at, value, peak, point.limit);
         // The CPU's "reserved" adds the page cache, which the kernel takes back by itself.
-        if series.origin.device.id >= 0 {
+        if !self.is_host_memory {
             let in_phases = !self.ledger.phases().is_empty();
             self.cache.update(series, at, self.peaks.recent(), in_phases, &self.levels);
             self.follow_outside(at, &series.reading, point.limit);

@@ -128,6 +128,8 @@ fn advice(case: &Case, leak: &Leak) -> Vec<String> {
             ),
             "Data-loader workers that touch a dataset of Python objects copy it; keep it in arrays."
                 .to_owned(),
+            "If shapes vary, the heap may be fragmenting: try MALLOC_MMAP_THRESHOLD_=262144, or jemalloc."
+                .to_owned(),
         ],
         Memory::Driver => lines([
             "The driver cannot tell live tensors from cache: start the job with `stormlog-tui run` to see which grows.",
