@@ -70,6 +70,10 @@ impl Sink {
         // The package refuses a manifest with no segment beside it, so the segment comes first.
         let current = Segment::create(&folder, last_index + 1)?;
         manifest.end_running(SessionStatus::Interrupted, |_| true);
+        // A service that restarts on a full disk leaves one of these each time.
+        manifest
+            .segments
+            .retain(|entry| entry.size_bytes > 0 || fs::remove_file(folder.join(&entry.filename)).is_err());
         let mut sink = Self {
             name: shown.display().to_string(),
             folder,

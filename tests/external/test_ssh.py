@@ -30,6 +30,8 @@ Host behind-stranger
   ProxyJump stranger
 Host stranger
   PubkeyAuthentication no
+Host mute
+  ProxyCommand sleep 600
 Host unknown
   HostKeyAlias never-seen
 Host *
@@ -139,8 +141,10 @@ def test_no_prompt_reaches_the_terminal_and_each_failure_has_its_reason(binary, 
 
 
 def test_status_and_the_dashboard_show_each_host(binary, ssh):
-    status = subprocess.check_output([binary, "status", "--json", "--ssh", "one,two", *ssh])
-    assert sorted(device["host"] for device in json.loads(status)["devices"]) == ["one", "two"]
+    command = [binary, "status", "--json", "--ssh", "mute,one,two", *ssh]
+    status = json.loads(subprocess.check_output(command))
+    assert sorted(device["host"] for device in status["devices"]) == ["one", "two"]
+    assert "mute: no answer for 8 s; still trying" in status["warnings"]
     with Terminal([binary, "--ssh", "first,second,stranger", *ssh], (160, 48)) as terminal:
         for shown in (r"first.*\d %", r"second.*\d %", "Permission denied"):
             assert terminal.wait_for(shown, 60), terminal.text()

@@ -102,6 +102,15 @@ fn a_session_is_marked_incomplete_even_when_no_new_file_can_be_made() {
 }
 
 #[test]
+fn empty_segments_do_not_pile_up() {
+    let folder = tempfile::tempdir().unwrap();
+    for _ in 0..3 {
+        open(folder.path(), Bytes::gib(1), &session()).unwrap();
+    }
+    assert_eq!(Manifest::read(folder.path(), "").unwrap().0.segments.len(), 1);
+}
+
+#[test]
 fn a_deleted_folder_is_a_failure_rather_than_a_silent_loss() {
     let folder = tempfile::tempdir().unwrap();
     let mut sink = open(folder.path(), Bytes::gib(1), &session()).unwrap();

@@ -9,11 +9,13 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::command::Launcher;
 use super::receiver::Receiver;
-use crate::model::Timestamp;
 use crate::model::text::span;
+use crate::model::{SourceState, Timestamp};
 use crate::output::hooks::detached;
 use crate::source::Feed;
 
+/// A login that takes this long is reported, so that `status` need not wait for it, and goes on.
+const SLOW_LOGIN: Duration = Duration::from_secs(8);
 const LOGIN_PATIENCE: Duration = Duration::from_secs(30);
 /// The other end sends a heartbeat every second.
 const SILENCE_PATIENCE: Duration = Duration::from_secs(15);
@@ -89,7 +91,7 @@ struct Pipes {
 impl Pipes {
     /// Reads until the output ends.
     fn pump(&mut self, receiver: &mut Receiver, feed: &Feed) -> Result<(), String> {
-        let (mut block, mut patience) = (vec![0; 1 << 16], LOGIN_PATIENCE);
+        let (mut block, mut patience) = (vec![0; 1 << 16], SLOW_LOGIN);
         let mut deadline = Instant::now() + patience;
         loop {
             let [output, complaint] = self.wait(deadline.saturating_duration_since(Instant::now()));
@@ -102,14 +104,19 @@ impl Pipes {
                 if length == 0 || !updates.is_empty() && !feed.send(updates) {
                     return Ok(());
                 }
-                if receiver.is_greeted() && patience == LOGIN_PATIENCE {
+                if receiver.is_greeted() && patience != SILENCE_PATIENCE {
                     // What the login said is no reason for anything that comes later.
                     patience = SILENCE_PATIENCE;
                     self.said.clear();
                 }
                 deadline = Instant::now() + patience;
             } else if Instant::now() >= deadline {
-                return Err(format!("no answer for {}", span(patience)));
+                let why = format!("no answer for {}", span(patience));
+                if patience != SLOW_LOGIN {
+                    return Err(why);
+                }
+                feed.send([receiver.status(SourceState::Failed(format!("{why}; still trying")))]);
+                (patience, deadline) = (LOGIN_PATIENCE, deadline + LOGIN_PATIENCE.saturating_sub(SLOW_LOGIN));
             }
         }
     }
