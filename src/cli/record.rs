@@ -56,7 +56,7 @@ fn run(matches: &ArgMatches, mut settings: Settings) -> anyhow::Result<Exit> {
         return relay(&Settings { ssh: None, prometheus: None, ..settings });
     }
     let source = crate::source::choose(&settings).map_err(anyhow::Error::msg)?;
-    let session = Arc::new(TrackerSession::new(&settings, vec![source]));
+    let session = Arc::new(TrackerSession::new(&settings, vec![super::run::guarded(source, &settings)]));
     let mut watch = Watch::new(&session)?;
     let _server = serve_metrics(&session, &settings)?;
     if matches.get_flag("stdout") {
@@ -66,7 +66,6 @@ fn run(matches: &ArgMatches, mut settings: Settings) -> anyhow::Result<Exit> {
             "only watching for alerts; to keep the samples, add --sink DIR, --stdout or --metrics PORT",
         );
     }
-    super::run::guard_pid(&session, &settings);
     session.begin()?;
 
     let mut teller = Teller::new(&settings);
