@@ -11,7 +11,6 @@ use crate::config::{Group, Settings};
 use crate::model::parse_duration;
 use crate::model::text::{clean, span};
 use crate::output::diagnose::{self, Diagnosis};
-use crate::output::status::card_index;
 use crate::session::Tracked;
 use crate::store::Series;
 
@@ -42,7 +41,11 @@ fn run(matches: &ArgMatches, mut settings: Settings) -> anyhow::Result<Exit> {
     diagnose::check_output(output).map_err(anyhow::Error::msg)?;
 
     let began = Instant::now();
-    let session = status::observe(&settings, super::run::live_runs)?;
+    let session = status::observe(&settings, |source| {
+        // A driver sees no OOM and no fragmentation. Jobs under `run` do, and so does a guard.
+        let runs = (source.is_local() && settings.pid.is_none()).then(|| super::run::live_runs(&settings));
+        [super::run::guarded(source, &settings)].into_iter().chain(runs.flatten()).collect()
+    })?;
     let left = duration.saturating_sub(began.elapsed());
     if dashboard::has_terminal() && left > Duration::from_secs(1) {
         print::note(&format!("watching for {}", span(duration)));
@@ -52,7 +55,7 @@ fn run(matches: &ArgMatches, mut settings: Settings) -> anyhow::Result<Exit> {
     let diagnosis = session.read(|tracked| {
         let is_chosen = |series: &&Series| {
             let device = &series.origin.device;
-            settings.devices.iter().any(|&index| index == device.id || index == card_index(device))
+            settings.devices.iter().any(|&index| index == device.id || index == device.card())
         };
         let focus = tracked.fullest_first().into_iter().find(is_chosen).map(|series| series.id);
         let findings = tracked.analyst.findings();

@@ -43,21 +43,24 @@ fn run(matches: &ArgMatches, mut settings: Settings) -> anyhow::Result<Exit> {
         Some(&period) => {
             watch(&Settings { interval: settings.interval.min(period), ..settings }, period, json)
         }
-        None if json => print::out(&status_of(&observe(&settings, |_| None)?).json()).map(|_| Exit::Done),
+        None if json => {
+            print::out(&status_of(&observe(&settings, |source| vec![source])?).json()).map(|_| Exit::Done)
+        }
         None => print_once(&settings),
     }
 }
 
 /// Prints the table once, for whichever source the settings name.
 pub(super) fn print_once(settings: &Settings) -> anyhow::Result<Exit> {
-    print::out(&status_of(&observe(settings, |_| None)?).table(look(settings))).map(|_| Exit::Done)
+    print::out(&status_of(&observe(settings, |source| vec![source])?).table(look(settings)))
+        .map(|_| Exit::Done)
 }
 
 /// Starts a session that only looks: it has no sink, hook or watchdog, whatever the config file
-/// says. It returns once there are figures. `beside` may add a source to this machine's own.
+/// says. It returns once there are figures. `widen` may add to the settings' own source.
 pub(super) fn observe(
     settings: &Settings,
-    beside: fn(&Settings) -> Option<Box<dyn Source>>,
+    widen: impl FnOnce(Box<dyn Source>) -> Vec<Box<dyn Source>>,
 ) -> anyhow::Result<TrackerSession> {
     let mut settings = Settings {
         sink: None,
@@ -68,10 +71,9 @@ pub(super) fn observe(
         ..settings.clone()
     };
     settings.thresholds.auto_cleanup = false;
-    let mut sources = vec![crate::source::choose(&settings).map_err(anyhow::Error::msg)?];
-    let is_local = sources[0].is_local();
-    sources.extend((is_local && settings.pid.is_none()).then(|| beside(&settings)).flatten());
-    let session = TrackerSession::new(&settings, sources);
+    let source = crate::source::choose(&settings).map_err(anyhow::Error::msg)?;
+    let is_local = source.is_local();
+    let session = TrackerSession::new(&settings, widen(source));
     session.begin()?;
     let patience = if is_local { LOCAL_PATIENCE } else { REMOTE_PATIENCE };
     // A file is read to its end however long that takes.
@@ -79,6 +81,10 @@ pub(super) fn observe(
         && !is_local
         && session.read(Tracked::loading).is_some()
     {}
+    if settings.follow.iter().any(|path| path.as_os_str() == "-") {
+        // The other end of a pipe may be slow to begin.
+        session.wait_until(patience, |tracked| tracked.has_ended() || !tracked.fullest_first().is_empty());
+    }
     match session.read(|tracked| why_nothing(tracked, is_local)) {
         Some(why) => anyhow::bail!(why),
         None => Ok(session),
@@ -113,7 +119,7 @@ fn status_of(session: &TrackerSession) -> Status {
 }
 
 fn watch(settings: &Settings, period: Duration, json: bool) -> anyhow::Result<Exit> {
-    let session = observe(settings, |_| None)?;
+    let session = observe(settings, |source| vec![source])?;
     // A little after each tick, so that a line does not race the sample that it should show.
     let (mut due, mut previous) = (Instant::now() + settings.interval / 4, None);
     loop {

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 pub use grid::Look;
 
-use crate::model::{Bytes, Device, Health, Now, Pool, Pressure, Process, Timestamp};
+use crate::model::{Bytes, Health, Now, Pool, Pressure, Process, Timestamp};
 use crate::store::{Series, Store};
 
 const SCHEMA: u32 = 1;
@@ -102,7 +102,7 @@ impl Status {
         let mut current: Vec<_> = store.current().collect();
         current.sort_by_key(|series| {
             let (origin, device) = (&series.origin, &series.origin.device);
-            (&origin.host, device.pool, origin.identity.rank, device.id < 0, card_index(device), device.id)
+            (&origin.host, device.pool, origin.identity.rank, device.id < 0, device.card(), device.id)
         });
         // The table of processes does not say which host it is of.
         let is_one_host = current.windows(2).all(|pair| pair[0].origin.host == pair[1].origin.host);
@@ -147,13 +147,6 @@ impl Status {
     pub fn json(&self) -> String {
         grid::escape_for_terminal(&serde_json::to_string(self).unwrap_or_default()) + "\n"
     }
-}
-
-/// The index of the card that a slice is part of; for any other device, its own.
-pub fn card_index(device: &Device) -> i32 {
-    let card =
-        device.label.as_deref().and_then(|label| label.strip_prefix("mig:")?.split('.').next()?.parse().ok());
-    card.unwrap_or(device.id)
 }
 
 fn is_tree(label: &str) -> bool {

@@ -32,7 +32,7 @@ const MEMORIES: &[Column<Row>] = &[
     number("rank", 12, |(row, _)| row.rank.filter(|_| row.pool == Pool::Device).map(|rank| Cell::of(rank.to_string()))),
     Column { least: Some(12), ..text("device", 20, |(row, _)| Some(Cell::styled(&row.label, bold()))) },
     Column { least: Some(12), ..text("name", 10, |(row, _)| row.short_name().map(Cell::of)) },
-    text("memory", 11, |(row, _)| Some(row.bar())),
+    text("memory", 11, |(row, _)| row.bar()),
     number("", 18, |(row, _)| Some(Cell::of(row.marked(percent(row.share()))))),
     number("allocated", 17, |(row, _)| row.of_allocator(row.allocated_bytes)),
     number("reserved", 8, |(row, _)| row.of_allocator(row.reserved_bytes)),
@@ -209,10 +209,9 @@ impl Memory {
         Some(format!("{}{limit} W", self.power_watts?))
     }
 
-    fn bar(&self) -> Cell {
-        let Some(share) = self.share() else { return Cell::default() };
-        let filled = ((share * BAR as f64).round() as usize).min(BAR);
-        Cell(vec![("■".repeat(filled), self.style()), ("·".repeat(BAR - filled), dim())])
+    fn bar(&self) -> Option<Cell> {
+        let filled = ((self.share()? * BAR as f64).round() as usize).min(BAR);
+        Some(Cell(vec![("■".repeat(filled), self.style()), ("·".repeat(BAR - filled), dim())]))
     }
 
     fn state(&self) -> String {

@@ -1,12 +1,12 @@
 //! The diagnostic bundle.
 
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
-use super::fixture::{GIB, MIB, Machine, fields};
-use crate::support::{Finished, corpus};
+use super::fixture::{GIB, MIB, Machine, fields, torch_sample};
+use crate::support::{Finished, Running, corpus, wait_for};
 
 const FILES: [&str; 4] =
     ["environment.json", "telemetry_timeline.json", "diagnostic_summary.json", "manifest.json"];
@@ -109,16 +109,45 @@ fn an_oom_and_fragmentation_in_a_recording_raise_their_flags() {
     assert_eq!((bundle.code, &bundle.flags()[0]), (Some(2), &json!(true)));
     assert_eq!(bundle.summary()["findings"][0]["kind"], "oom");
 
-    let recording = std::fs::read_to_string(corpus("jsonl/cuda-phases.jsonl")).unwrap();
-    let mut events = recording.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-    let mut sample = events.find(|event| event["event_type"] == "sample").unwrap();
-    for (counter, gib) in [("allocated", 4), ("active", 4), ("reserved", 10), ("inactive", 3)] {
-        sample[format!("allocator_{counter}_bytes")] = (gib * GIB).into();
-    }
-    machine.write("split.jsonl", sample);
+    machine.write("split.jsonl", torch_sample(4, 10, 3));
     let bundle = Bundle::make(&machine, &["--follow", "split.jsonl"]);
     assert_eq!((bundle.code, bundle.flags()), (Some(2), json!([false, false, true])));
     assert!(bundle.summary()["suggestions"].to_string().contains("expandable_segments"));
+}
+
+#[test]
+fn a_process_that_the_kernel_kills_meanwhile_is_an_oom() {
+    let job = Running(Command::new("sleep").arg("600").spawn().unwrap());
+    let mut machine = Machine::new().with_real_processes();
+    machine.write("group/memory.events", "oom_kill 0");
+    machine.set("STORMLOG_TUI_CGROUP", machine.home.path("group").display());
+    let mut command = machine.command(&[
+        "diagnose",
+        "--duration",
+        "1m",
+        "--output",
+        "bundle",
+        "--pid",
+        &job.0.id().to_string(),
+    ]);
+    let mut watcher = Running(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+    // Nothing is printed meanwhile, but the thread that reads PSS sleeps once for each sample.
+    wait_for("the first sample", || {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", watcher.0.id())).ok()?.flatten();
+        let mut stats =
+            threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("status")).ok());
+        let naps = |status: &str| {
+            status.split("\nvoluntary_ctxt_switches:").nth(1)?.split_whitespace().next()?.parse::<u32>().ok()
+        };
+        stats.find(|status| status.starts_with("Name:\tpss") && naps(status) >= Some(3))
+    });
+    machine.write("group/memory.events", "oom_kill 1");
+    drop(job);
+    let code = wait_for("the bundle", || watcher.0.try_wait().unwrap()).code();
+    assert_eq!(
+        (code, &Bundle { code, folder: machine.home.path("bundle") }.flags()[0]),
+        (Some(2), &json!(true))
+    );
 }
 
 #[test]
@@ -185,4 +214,15 @@ fn an_output_that_cannot_be_used_is_refused_before_any_watching() {
     machine.write("file", "");
     let finished = machine.run(&["diagnose", "--duration", "1h", "--output", "file/bundle"]);
     assert!(finished.code == Some(1) && finished.stderr.contains("choose another --output"), "{finished:?}");
+}
+
+#[test]
+fn a_stored_bundle_opens_with_its_stand_in_figures_taken_for_what_they_are() {
+    let bundle = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/diagnose-v2");
+    let report = Machine::new().run(&["report", "--json", bundle]).json();
+    assert_eq!(
+        fields(&report["devices"][0], "host peak_allocated peak_device_used"),
+        json!(["node-a", null, 20_038_369_727_u64])
+    );
+    assert_eq!(report["sessions"][0]["status"], "completed");
 }

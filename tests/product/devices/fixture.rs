@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 
 use crate::support::sim::Sim;
-use crate::support::{Finished, Home, Running, wait_for};
+use crate::support::{Finished, Home, Running, corpus, wait_for};
 
 pub const MIB: u64 = 1 << 20;
 pub const GIB: u64 = 1 << 30;
@@ -160,4 +160,17 @@ pub fn fields(object: &Value, names: &str) -> Value {
         .split(' ')
         .map(|name| object.get(name).unwrap_or_else(|| panic!("no {name} in {object}")).clone())
         .collect()
+}
+
+/// A sample of the Python package's, with these figures in GiB.
+pub fn torch_sample(allocated: u64, reserved: u64, inactive: u64) -> Value {
+    let recording = std::fs::read_to_string(corpus("jsonl/cuda-phases.jsonl")).unwrap();
+    let mut events = recording.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let mut sample = events.find(|event| event["event_type"] == "sample").unwrap();
+    for (counter, gib) in
+        [("allocated", allocated), ("active", allocated), ("reserved", reserved), ("inactive", inactive)]
+    {
+        sample[format!("allocator_{counter}_bytes")] = (gib * GIB).into();
+    }
+    sample
 }

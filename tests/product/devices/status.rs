@@ -1,13 +1,13 @@
 //! What `status` prints.
 
 use std::io::{BufRead, BufReader};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use serde_json::json;
 
-use super::fixture::{Machine, fields};
+use super::fixture::{GIB, Machine, fields, torch_sample};
 use crate::support::pty::Pty;
-use crate::support::{Running, corpus, wait_for};
+use crate::support::{Finished, Running, corpus, wait_for};
 
 /// Without the first line, which names the host and the time.
 fn body(table: &str) -> &str {
@@ -77,11 +77,17 @@ fn watch_repeats_lines_until_nobody_reads_them() {
 
 #[test]
 fn an_allocators_health_is_shown_where_the_source_has_it() {
-    let status = Machine::new().status(&["--demo"]);
-    let rank = &status["devices"][3];
-    assert!(
-        rank["fragmentation"].is_f64() && rank["peak_percent"].as_f64() > rank["percent"].as_f64(),
-        "{rank}"
+    let (machine, peak, mut sample) = (Machine::new(), torch_sample(9, 10, 0), torch_sample(4, 10, 0));
+    sample["timestamp_ns"] = (peak["timestamp_ns"].as_i64().unwrap() + 1_000_000_000).into();
+    sample["metadata"]["stormlog_tui"] =
+        json!({"cap": 10 * GIB, "allocations": 16, "largest_allocation": GIB, "largest_free": 3 * GIB});
+    machine.write("job.jsonl", format!("{peak}\n{sample}"));
+    assert_eq!(
+        fields(
+            &machine.status(&["-f", "job.jsonl"])["devices"][0],
+            "pressure percent peak_percent allocations fragmentation allocation_efficiency"
+        ),
+        json!(["low", 40.0, 90.0, 16, 0.5, 0.25])
     );
     let file = corpus("jsonl/device-only.jsonl");
     let status = Machine::new().status(&["--follow", file.to_str().unwrap()]);
@@ -89,6 +95,19 @@ fn an_allocators_health_is_shown_where_the_source_has_it() {
         fields(&status["devices"][0], "allocated_bytes fragmentation allocations"),
         json!([null, null, null])
     );
+}
+
+#[test]
+fn a_pipe_that_is_slow_to_begin_is_waited_for() {
+    let machine = Machine::new();
+    machine.write("job.jsonl", torch_sample(4, 10, 0));
+    let mut writer = Command::new("sh");
+    writer.current_dir(machine.home.path(""));
+    let mut writer =
+        Running(writer.args(["-c", "sleep 0.3; cat job.jsonl"]).stdout(Stdio::piped()).spawn().unwrap());
+    let output =
+        machine.command(&["status", "-f", "-"]).stdin(writer.0.stdout.take().unwrap()).output().unwrap();
+    assert!(Finished::from(output).stdout.contains("4.0 GiB"));
 }
 
 #[test]
