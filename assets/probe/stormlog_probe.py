@@ -113,8 +113,20 @@ def _quietly(call: Callable[..., Any], *args: Any) -> Any:
     """No error of the probe's own may reach the job."""
     try:
         return call(*args)
-    except Exception:
+    except Exception as error:
+        _pass_on_if_the_jobs(error)
         return None
+
+
+def _pass_on_if_the_jobs(error: Exception) -> None:
+    """A signal handler of the job's, such as a timeout, can raise in the middle of the probe."""
+    handlers = map(_signal.getsignal, _signal.valid_signals())
+    codes = {getattr(handler, "__code__", None) for handler in handlers}
+    traceback = error.__traceback__
+    while traceback is not None:
+        if traceback.tb_frame.f_code in codes:
+            raise error
+        traceback = traceback.tb_next
 
 
 def _loaded(module: str, name: str) -> Any:
@@ -158,7 +170,8 @@ def _resident() -> tuple[int, int] | None:
     try:
         with open("/proc/self/statm", "rb", buffering=0) as file:
             resident, shared = map(int, file.read(128).split()[1:3])
-    except OSError:
+    except OSError as error:
+        _pass_on_if_the_jobs(error)
         return None
     page = os.sysconf("SC_PAGE_SIZE")
     return resident * page, (resident - shared) * page
@@ -221,24 +234,21 @@ class _Link:
     def flush(self) -> None:
         # Whoever holds the lock, be it the code under a signal handler, writes for all.
         while self.queue and not self.writing.locked() and self.is_open():
-            if not self.writing.acquire(False):
-                return
-            try:
+            with self.writing:
                 if self.queue:
                     line = self.queue.popleft()
                     sent = self._write(line)
                     if sent < len(line):
                         self.queue.appendleft(line[sent:])
                         return
-            finally:
-                self.writing.release()
 
     def _write(self, line: bytes) -> int:
         try:
             return int(self.socket.send(line, self.flags))
         except (BlockingIOError, InterruptedError):
             return 0
-        except OSError:
+        except OSError as error:
+            _pass_on_if_the_jobs(error)
             self.gone = True
             return 0
 
@@ -276,6 +286,7 @@ class _Devices:
             try:
                 found += reader(module, discover or not self.known)
             except Exception as error:
+                _pass_on_if_the_jobs(error)
                 wait = min(2 * waited, 30.0)
                 self.failing[name] = (monotonic() + wait, wait)
                 if not retry_at:

@@ -92,7 +92,7 @@ pub fn explain(event: &Event, series: &Series, store: &Store, leak: Option<&Find
     let short = memory_that_ran_out(cause, series, store);
     let last = short.history.at(event.time).map(|(point, _)| point);
     let leak = leak.filter(|_| short.id == series.id);
-    let case = Case {
+    let facts = Case {
         origin: &event.origin,
         series: short,
         last,
@@ -102,25 +102,25 @@ pub fn explain(event: &Event, series: &Series, store: &Store, leak: Option<&Find
         figures,
         leak,
     };
-    let mut evidence = case.evidence(cause);
+    let mut evidence = facts.evidence(cause);
     evidence.extend(text("context").map(|context| format!("The job's own label for the spot: {context}")));
     let sites: Vec<CallSite> = field(&metadata, SITES_KEY);
     evidence.extend(sites.iter().take(SITES_SHOWN).map(|site| format!("{} held by {site}", site.bytes)));
     evidence.extend(text("oom_dump_path").map(|path| format!("Bundle: {path}")));
     Some(Finding {
         kind: if died { FindingKind::Died } else { FindingKind::Oom },
-        severity: if case.witnessed.recovered { Severity::Warning } else { Severity::Critical },
+        severity: if facts.witnessed.recovered { Severity::Warning } else { Severity::Critical },
         series: short.id,
         origin: Arc::clone(&event.origin),
         time: event.time,
-        message: case.headline(cause, phase.as_deref()),
+        message: facts.headline(cause, phase.as_deref()),
         evidence,
-        advice: advice::for_case(&case, cause),
+        advice: advice::for_case(&facts, cause),
         phase,
         bytes_per_s: leak.and_then(|leak| leak.bytes_per_s),
         seconds_to_limit: None,
         cause,
-        requested_bytes: case.figures.requested,
+        requested_bytes: facts.figures.requested,
     })
 }
 

@@ -47,10 +47,10 @@ pub(super) const COMMAND: Command = Command {
             )
             .arg(switch(AS_RECORDER).hide(true))
     },
-    run,
+    run: |matches, settings| run(matches, &settings),
 };
 
-fn run(matches: &ArgMatches, settings: Settings) -> anyhow::Result<Exit> {
+fn run(matches: &ArgMatches, settings: &Settings) -> anyhow::Result<Exit> {
     if matches.contains_id("pid") {
         let way_out = "to watch a process that already runs, use `stormlog-tui --pid PID`";
         return Err(Usage(format!("`run` starts a job of its own, so it takes no --pid\n  {way_out}")).into());
@@ -58,12 +58,12 @@ fn run(matches: &ArgMatches, settings: Settings) -> anyhow::Result<Exit> {
     let words = matches.get_many::<OsString>("COMMAND").into_iter().flatten().cloned().collect();
     if matches.get_flag(AS_RECORDER) {
         rustix::process::setsid().context("cannot leave the terminal's session")?;
-        record(&settings, words, Streams::Logged)
+        record(settings, words, Streams::Logged)
     } else if matches.get_flag("headless") || !dashboard::has_terminal() {
-        record(&settings, words, Streams::Inherited)
+        record(settings, words, Streams::Inherited)
     } else {
         start_recorder()?
-            .map_or_else(|status| Ok(Exit::Status(status)), |run| super::attach::show(run, &settings))
+            .map_or_else(|status| Ok(Exit::Status(status)), |run| super::attach::show(run, settings))
     }
 }
 

@@ -9,6 +9,8 @@ use crate::job::{Run, Runs};
 use crate::model::text::{self, UNKNOWN, clean, span};
 use crate::model::{JobState, Timestamp};
 
+const LONGEST_COMMAND: usize = 100;
+
 pub(super) const COMMAND: Command = Command {
     name: "runs",
     about: "List your runs, live and ended",
@@ -21,7 +23,9 @@ pub(super) const COMMAND: Command = Command {
 
 fn run(matches: &ArgMatches, _: Settings) -> anyhow::Result<Exit> {
     let (runs, faults) = Runs::of_user().map_err(anyhow::Error::msg)?.list();
-    faults.iter().for_each(|fault| print::note(fault));
+    for fault in &faults {
+        print::note(fault);
+    }
     let text = if matches.get_flag("json") {
         format!("{}\n", json!({ "schema": 1, "runs": runs.iter().map(as_json).collect::<Vec<_>>() }))
     } else if runs.is_empty() {
@@ -61,8 +65,12 @@ fn table(runs: &[Run]) -> String {
     let row = |run: &Run| {
         let until = run.ended.or((run.state == JobState::Running).then(Timestamp::now));
         let time = until.map_or_else(|| UNKNOWN.to_owned(), |until| span(until.since(run.started)));
+        let command = match run.command.char_indices().nth(LONGEST_COMMAND) {
+            Some((end, _)) => format!("{}...", &run.command[..end]),
+            None => run.command.clone(),
+        };
         let verdict = run.verdict.as_deref().unwrap_or_default();
-        [&run.id, &run.host, &time, &run.state.to_string(), &run.command, verdict]
+        [&run.id, &run.host, &time, &run.state.to_string(), &command, verdict]
             .map(|cell| clean(cell).into_owned())
     };
     let heading = ["RUN", "HOST", "TIME", "STATE", "COMMAND", ""].map(str::to_owned);

@@ -139,7 +139,8 @@ pub struct Raised {
     pub via: Via,
     /// The outermost first, then its causes.
     pub exceptions: Vec<Exception>,
-    pub raised_at: Option<CallSite>,
+    #[serde(rename = "raised_at")]
+    pub site: Option<CallSite>,
     /// The phase.
     pub path: Vec<String>,
     /// The arguments of `capture_oom`.

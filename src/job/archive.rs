@@ -36,7 +36,7 @@ impl Archive {
     pub fn record(
         &self,
         ruling: &Ruling,
-        origin: Arc<Origin>,
+        origin: &Arc<Origin>,
         session: &SessionSummary,
         history: impl FnOnce() -> Vec<Event>,
     ) -> (Event, Option<String>) {
@@ -69,7 +69,7 @@ impl Archive {
                 ),
             };
             let event =
-                Event::new(*time, kind, Arc::clone(&origin)).with_context(context).with_metadata(&metadata);
+                Event::new(*time, kind, Arc::clone(origin)).with_context(context).with_metadata(&metadata);
             Event {
                 severity: if witnessed.recovered { Some(Severity::Warning) } else { event.severity },
                 ..event
@@ -152,19 +152,19 @@ impl Archive {
     }
 }
 
-fn is_jax_profile(path: &&PathBuf) -> bool {
+fn is_jax_profile(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "prof")
 }
 
 /// The package names a JAX bundle after the framework, and any other after the device.
 fn backend<'a>(attachments: &[PathBuf], device: &'a str) -> &'a str {
-    if attachments.iter().any(|path| is_jax_profile(&path)) { "jax" } else { device }
+    if attachments.iter().any(|path| is_jax_profile(path)) { "jax" } else { device }
 }
 
 fn sites_of(profiles: &Profiles, attachments: &[PathBuf]) -> Vec<CallSite> {
     let read = attachments
         .iter()
-        .filter(is_jax_profile)
+        .filter(|path| is_jax_profile(path))
         .filter_map(|path| Profile::read(&fs::read(path).ok()?).ok());
     CallSite::merge(read.flat_map(|profile| profile.sites()).chain(profiles.sites.iter().cloned()))
 }

@@ -103,7 +103,7 @@ impl Vigil {
         if ruling.witnessed.cause.is_none() && state.is_none() {
             return None;
         }
-        let (event, failure) = self.archive.record(&ruling, self.origin?, session, || self.history.into());
+        let (event, failure) = self.archive.record(&ruling, &self.origin?, session, || self.history.into());
         Some([
             Update::Events { events: vec![event], live: true },
             Update::Warning { topic: "bundle".to_owned(), text: failure },

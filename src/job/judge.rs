@@ -1,15 +1,17 @@
 //! From the signs of trouble in a job's processes to rulings: an OOM, a death, or nothing.
 //! No clock and no I/O.
 
+mod suspect;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rustix::process::Signal;
 
+use self::suspect::Suspect;
 use super::kernel::{Kills, Signs};
 use crate::analysis::oom::{Verdict, Witnessed, classify};
 use crate::format::probe::{Exception, Profiles, Raised, Via};
-use crate::model::text::size;
 use crate::model::{JobState, OomCause, Timestamp};
 use crate::source::probe::{Link, Witness};
 
@@ -21,8 +23,6 @@ const SETTLING: Duration = Duration::from_secs(1);
 const ERROR_LAG: Duration = Duration::from_millis(250);
 /// An unexplained end waits this long for the job to fail. torchrun gives its ranks 30 s.
 const LIMBO: Duration = Duration::from_secs(40);
-/// For this long after a fatal incident, other failures are its echoes.
-const ECHO: Duration = Duration::from_mins(2);
 /// A job that catches OOMs all day gets a ruling this often.
 const RECOVERED_EVERY: Duration = Duration::from_mins(1);
 
@@ -45,23 +45,6 @@ impl Ruling {
         let (raised, profiles) = Default::default();
         Self { link, time, witnessed, exception: None, raised, profiles, is_first: true }
     }
-}
-
-/// A process with signs against it.
-#[derive(Debug)]
-struct Suspect {
-    witness: Witness,
-    /// Its first sign, by the steady clock, and its latest by the wall clock.
-    since: Duration,
-    time: Timestamp,
-    raised: Raised,
-    oom: Option<(Verdict, Option<Exception>)>,
-    /// An uncaught exception, of any kind.
-    uncaught: Option<Exception>,
-    profiles: Option<Profiles>,
-    ended: Option<Duration>,
-    /// `None` for an end that could not be seen.
-    state: Option<JobState>,
 }
 
 /// What is known when rulings are made.
@@ -115,7 +98,7 @@ impl Judge {
         match (&oom, &suspect.oom) {
             (None, Some(_)) => {}
             (Some((_, None)), Some((_, Some(_)))) => {
-                earlier.requested = raised.requested.or(earlier.requested)
+                earlier.requested = raised.requested.or(earlier.requested);
             }
             _ => {
                 if oom.as_ref().is_some_and(|(verdict, _)| verdict.cause == OomCause::Device) {
@@ -193,6 +176,7 @@ impl Judge {
 
     /// The rulings that are due. Once the job has ended, all are.
     pub fn rule(&mut self, hearing: &Hearing, job_pid: u32) -> Vec<Ruling> {
+        self.credit_the_rank();
         let mut order: Vec<_> = self.suspects.iter().map(|(link, suspect)| (suspect.since, *link)).collect();
         order.sort_unstable();
         let mut rulings = Vec::new();
@@ -201,8 +185,7 @@ impl Judge {
                 rulings.extend(self.pronounce(link, witnessed, None, hearing.now));
             }
         }
-        if let Some(link) = self.first_to_fail(hearing, job_pid) {
-            let suspect = &self.suspects[&link];
+        if let Some((&link, suspect)) = self.first_to_fail(hearing, job_pid) {
             let spoke_for_itself = suspect.uncaught.is_some() && suspect.witness.is_rank;
             let unheard =
                 spoke_for_itself || matches!(suspect.signal(hearing.job), Some(Signal::KILL | Signal::TERM));
@@ -228,8 +211,24 @@ impl Judge {
         rulings
     }
 
+    /// `torch.multiprocessing.spawn` catches a rank's error, and raises it again in the parent.
+    fn credit_the_rank(&mut self) {
+        let is_mute = |suspect: &Suspect| suspect.is_mute_failure() && suspect.witness.is_rank;
+        let rank = self
+            .suspects
+            .iter()
+            .filter(|(_, suspect)| is_mute(suspect))
+            .min_by_key(|(_, suspect)| suspect.since);
+        let Some(rank) = rank.map(|(link, _)| *link) else { return };
+        let passes_on = |suspect: &&mut Suspect| {
+            suspect.uncaught.as_ref().is_some_and(|error| error.name == "ProcessRaisedException")
+        };
+        let oom = self.suspects.values_mut().find(passes_on).and_then(|parent| parent.oom.take());
+        self.suspects.entry(rank).and_modify(|rank| rank.oom = oom);
+    }
+
     /// Whom to blame for a failure that is no known OOM, once it is time to.
-    fn first_to_fail(&self, hearing: &Hearing, job_pid: u32) -> Option<Option<Link>> {
+    fn first_to_fail(&self, hearing: &Hearing, job_pid: u32) -> Option<(&Option<Link>, &Suspect)> {
         let running = *hearing.job == JobState::Running;
         let first_end = self.suspects.values().filter_map(|suspect| suspect.ended).min();
         let candidates = self.suspects.iter().filter(|(_, suspect)| {
@@ -245,7 +244,9 @@ impl Judge {
         let is_certain = |suspect: &Suspect| {
             let known = suspect.uncaught.is_some()
                 || suspect.state.is_some() && suspect.signal(hearing.job) != Some(Signal::TERM);
-            suspect.witness.is_rank && known && hearing.now >= suspect.since + SETTLING
+            // Its parent may yet say what the error was.
+            let wait = if suspect.is_mute_failure() { RECOVERY } else { SETTLING };
+            suspect.witness.is_rank && known && hearing.now >= suspect.since + wait
         };
         let is_due = match hearing.job {
             JobState::Running => candidates.clone().any(|(_, suspect)| is_certain(suspect)),
@@ -260,7 +261,7 @@ impl Judge {
             let lag = if suspect.uncaught.is_some() { ERROR_LAG } else { Duration::ZERO };
             ((suspect.witness.pid == job_pid) != job_first, suspect.since + lag)
         };
-        candidates.min_by_key(order).filter(|_| is_due).map(|(link, _)| *link)
+        candidates.min_by_key(order).filter(|_| is_due)
     }
 
     fn pronounce(
@@ -292,7 +293,7 @@ impl Judge {
         witnessed.phase = Some(raised.path.join(" / ")).filter(|path| !path.is_empty()).or(witness.phase);
         witnessed.requested = raised.requested.filter(|_| oom.is_some());
         witnessed.address_limit = raised.address_limit;
-        witnessed.facts.extend(raised.raised_at.as_ref().map(|site| format!("Raised at {site}")));
+        witnessed.facts.extend(raised.site.as_ref().map(|site| format!("Raised at {site}")));
         Some(Ruling {
             link,
             time: suspect.time,
@@ -302,122 +303,6 @@ impl Judge {
             profiles: suspect.profiles.unwrap_or_default(),
             is_first: !(is_echo && witness.is_rank),
         })
-    }
-}
-
-impl Suspect {
-    /// The signal that ended it. A shell passes one on as a status of 128 + N.
-    fn signal(&self, job: &JobState) -> Option<Signal> {
-        let number = match self.state.as_ref().or(Some(job).filter(|_| self.ended.is_some()))? {
-            JobState::Signalled(number) => *number,
-            JobState::Exited(status @ (134 | 135 | 137 | 139 | 143)) if !self.witness.said_bye => {
-                status - 128
-            }
-            _ => return None,
-        };
-        Signal::from_named_raw(number)
-    }
-
-    fn has_failed(&self, job: &JobState) -> bool {
-        let ended_badly = match &self.state {
-            Some(state) => *state != JobState::Exited(0),
-            None => {
-                self.ended.is_some()
-                    && (!self.witness.said_bye || job.exit_code().is_some_and(|code| code != 0))
-            }
-        };
-        self.uncaught.is_some() || ended_badly
-    }
-
-    fn is_echo(&self, last_fatal: Option<(Duration, u32)>, now: Duration) -> bool {
-        last_fatal.is_some_and(|(ruled, pid)| {
-            // Long after a child's OOM, the job's own violent end is news.
-            let is_news = pid != self.witness.pid
-                && self.since > ruled + RECOVERY
-                && !self.witness.is_rank
-                && matches!(self.state, Some(JobState::Signalled(_)));
-            self.witness.born <= ruled && now < ruled + ECHO && !is_news
-        })
-    }
-
-    /// What was witnessed, once it is clear that this process ran out of memory.
-    fn out_of_memory(&self, hearing: &Hearing) -> Option<Witnessed> {
-        let signal = self.signal(hearing.job);
-        let vanished = self.ended.is_some() && self.state.is_none() && !self.witness.said_bye;
-        let lost_worker = self.oom.as_ref().is_some_and(|(verdict, _)| verdict.only_a_kill);
-        if signal == Some(Signal::KILL) || vanished && signal.is_none() || lost_worker {
-            let witnessed = after_kill(hearing, !vanished || signal.is_some(), self.ending(hearing.job));
-            if witnessed.cause.is_some() || lost_worker {
-                return witnessed.cause.is_some().then_some(witnessed);
-            }
-        }
-        let shm = hearing
-            .signs
-            .full_shm
-            .map(|shm| format!("/dev/shm held {} of {}", size(shm.used), size(shm.total)));
-        if signal == Some(Signal::BUS) && shm.is_some() {
-            let (cause, ending) = (Some(OomCause::Shm), Some(self.ending(hearing.job)));
-            return Some(Witnessed {
-                cause,
-                ending,
-                facts: shm.into_iter().collect(),
-                ..Witnessed::default()
-            });
-        }
-        let (verdict, error) = self.oom.as_ref()?;
-        let is_over = self.ended.is_some() || *hearing.job != JobState::Running;
-        let waited = hearing.now >= self.since + RECOVERY;
-        // Whoever sends SIGKILL or SIGTERM does not do it because of an OOM that was caught.
-        let fatal = self.uncaught.is_some()
-            || self.has_failed(hearing.job)
-                && !matches!(signal, Some(Signal::KILL | Signal::TERM | Signal::INT));
-        let is_clear = if fatal {
-            is_over || !self.raised.profile_follows
-        } else {
-            self.state == Some(JobState::Exited(0)) || *hearing.job == JobState::Exited(0)
-        };
-        // PyTorch blames shared memory for any bus error.
-        let is_guess =
-            shm.is_none() && error.as_ref().is_some_and(|error| error.message.contains("Bus error"));
-        (is_clear || waited).then(|| Witnessed {
-            cause: Some(verdict.cause),
-            suspected: is_guess,
-            recovered: !fatal,
-            facts: shm.filter(|_| verdict.cause == OomCause::Shm).into_iter().collect(),
-            ..Witnessed::default()
-        })
-    }
-
-    /// What was witnessed, if its end is a death: a plain error of a lone process is not.
-    fn death(&self, hearing: &Hearing) -> Option<Witnessed> {
-        let ending = self.ending(hearing.job);
-        let lost_worker = self.oom.as_ref().is_some_and(|(verdict, _)| verdict.only_a_kill);
-        let fact = match self.signal(hearing.job) {
-            Some(Signal::INT | Signal::PIPE) => return None,
-            Some(Signal::KILL) => return Some(after_kill(hearing, true, ending)),
-            _ if lost_worker => return Some(after_kill(hearing, true, ending)),
-            Some(Signal::BUS) => Some("/dev/shm was not seen to be full".to_owned()),
-            None if !self.witness.is_rank => return None,
-            _ => None,
-        };
-        let first = self.witness.is_rank.then(|| "It was the first rank to fail".to_owned());
-        Some(Witnessed {
-            ending: Some(ending),
-            facts: first.into_iter().chain(fact).collect(),
-            ..Witnessed::default()
-        })
-    }
-
-    fn ending(&self, job: &JobState) -> String {
-        match (self.signal(job), &self.uncaught, &self.state) {
-            (Some(signal), ..) => format!("was {}", JobState::Signalled(signal.as_raw())),
-            _ if self.oom.as_ref().is_some_and(|(verdict, _)| verdict.only_a_kill) => {
-                "lost a worker to SIGKILL".to_owned()
-            }
-            (_, Some(error), _) => format!("failed with {}", error.name),
-            (_, _, Some(state)) => state.to_string(),
-            _ => "vanished without a traceback".to_owned(),
-        }
     }
 }
 

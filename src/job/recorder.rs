@@ -179,7 +179,7 @@ impl Recorder {
             fatal.min_by_key(|found| found.time).map(|found| found.message.clone())
         });
         self.session.close(CLOSING);
-        let run = Run { state, ended, verdict, ..self.run };
+        let run = Run { ended, state, verdict, ..self.run };
         if let Err(error) = run.save() {
             tell(&format!("cannot note the run's end in {}: {error}", run.folder.display()));
         }

@@ -18,6 +18,8 @@ use crate::source::{Control, Feed, Snapshot, Source, Update};
 const OUTPUT_EVERY: Duration = Duration::from_millis(250);
 const STATUS_EVERY: Duration = Duration::from_secs(1);
 const LOOK_FOR_RUNS_EVERY: Duration = Duration::from_secs(1);
+/// How long an ended run's sink is still read.
+const LAST_RECORDS: Duration = Duration::from_mins(1);
 /// The job's own time to answer, and a bundle's or a command's after that.
 const PATIENCE: Duration = Duration::from_secs(90);
 const NO_JOB: &str =
@@ -124,9 +126,15 @@ impl Viewer {
             outer.send(updates.into_iter().filter_map(|update| of_this_run(update, &window, takes)));
         });
         Follow::new(vec![run.sink()]).start(inner.clone());
-        shown.feeds.lock().push(inner);
+        shown.feeds.lock().push(inner.clone());
         shown.runs.lock().push((run.clone(), beyond_reach(&run)));
-        std::thread::spawn(move || Self { run, feed, shown, takes, status: None, sent: None }.watch());
+        std::thread::spawn(move || {
+            Self { run, feed, shown, takes, status: None, sent: None }.watch();
+            // A dashboard that sees a week of runs must not go on following them all.
+            if takes != Takes::Everything && inner.sleep(LAST_RECORDS) {
+                inner.close();
+            }
+        });
     }
 
     fn watch(mut self) {
@@ -187,7 +195,7 @@ impl Viewer {
         match answer {
             Ok(status) => self.pass_on(status, updates),
             Err(_) if self.takes == Takes::Everything && self.status.take().is_some() => {
-                updates.push(Update::Processes(Vec::new()))
+                updates.push(Update::Processes(Vec::new()));
             }
             Err(_) => {}
         }
@@ -232,7 +240,7 @@ fn of_this_run(mut update: Update, run: &Run, takes: Takes) -> Option<Update> {
     };
     match &mut update {
         Update::Events { events, .. } => {
-            events.retain(|event| is_within(event.time) && !is_seen_anyway(event))
+            events.retain(|event| is_within(event.time) && !is_seen_anyway(event));
         }
         Update::Session(summary) if !is_within(summary.started_at) => return None,
         _ => {}

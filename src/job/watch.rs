@@ -1,28 +1,25 @@
 //! The recorder's loop: what the probes, the samplers and the kernel say goes to the session, and
 //! signs of trouble to the judge.
 
+mod rulings;
+
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use super::archive::Archive;
 use super::folder::{HEARTBEAT, Run};
-use super::judge::{Hearing, Judge, Ruling, after_kill};
+use super::judge::Judge;
 use super::kernel::Kernel;
-use super::output::{Tail, final_oom};
 use super::recorder::Inlet;
-use crate::analysis::oom::{Figures, Holder, NEARLY_FULL};
 use crate::config::{Backend, Settings};
 use crate::format::probe::{Body, Message, Profiles, Raised, VERSION};
 use crate::model::text::{count, span};
-use crate::model::{
-    Event, Identity, JobState, JobView, Now, OomCause, Pool, Process, SkippedLine, Timestamp,
-};
+use crate::model::{JobState, JobView, Now, Process, SkippedLine};
 use crate::session::TrackerSession;
 use crate::source::probe::{Heard, Link, Roster, Witness};
 use crate::source::sampler::Sampler;
 use crate::source::{Feed, Snapshot, Source, Update};
-use crate::store::Cursor;
 
 const TICK: Duration = Duration::from_millis(500);
 const NO_PROBE_AFTER: Duration = Duration::from_secs(10);
@@ -66,7 +63,7 @@ pub struct Watch<'a> {
 pub fn start_sampler(settings: &Settings, link: Option<Link>, inlet: &Inlet) -> Option<Feed> {
     let inputs = inlet.inputs.clone();
     let feed = Feed::new(inlet.feed.get()?.session().clone(), move |updates| {
-        _ = inputs.send(Input::Outside(link, updates))
+        _ = inputs.send(Input::Outside(link, updates));
     });
     Sampler::new(settings).ok()?.start(feed.clone());
     Some(feed)
@@ -149,13 +146,18 @@ impl<'a> Watch<'a> {
         self.judge.ended(link, witness, Some(self.view.state.clone()), now.wall, now.steady);
         // Before the hearing, which lets go of the processes.
         if let Some(profiles) = self.last_profiles.take().filter(|_| self.view.state == JobState::Exited(0)) {
-            let taken = self
-                .snapshot(&profiles)
-                .map(|taken| format!("the memory profile is in {}", taken.bundle.display()));
+            let taken = self.snapshot(&profiles).map(|Snapshot { bundle, note, .. }| {
+                format!(
+                    "the memory profile is in {}{}",
+                    bundle.display(),
+                    note.map(|note| format!(" ({note})")).unwrap_or_default()
+                )
+            });
             (self.tell)(&taken.unwrap_or_else(|why| why));
         }
         self.hold_hearing(now.steady);
-        self.roster.close(&format!("the job {}", self.view.state).replace("job killed", "job was killed"));
+        let was = if matches!(self.view.state, JobState::Signalled(_)) { "was " } else { "" };
+        self.roster.close(&format!("the job {was}{}", self.view.state));
         self.flush();
         self.tell_warnings();
     }
@@ -176,7 +178,9 @@ impl<'a> Watch<'a> {
                 }
             }
             Input::Outside(link, updates) => {
-                updates.into_iter().for_each(|update| self.see(link, update, now.steady))
+                for update in updates {
+                    self.see(link, update, now.steady);
+                }
             }
             Input::Snapshot(profiles, reply) => _ = reply.send(self.snapshot(&profiles)),
             Input::Ended(state) => self.view.state = state,
@@ -188,13 +192,7 @@ impl<'a> Watch<'a> {
         let mut raised = None;
         match body {
             Body::Hello { v: VERSION, pid, ppid, launcher } => {
-                self.roster.hello(
-                    link,
-                    pid,
-                    ppid,
-                    Identity::from_launcher(|name| launcher.get(name).cloned()),
-                    now,
-                );
+                self.roster.hello(link, pid, ppid, &launcher, now);
             }
             Body::Hello { .. } => {
                 self.warn("probe", Some("the job's own copy of stormlog_probe is of another version; replace it with the output of `stormlog-tui probe`".into()));
@@ -218,7 +216,7 @@ impl<'a> Watch<'a> {
             Body::Phase(change) => self.roster.phase(link, time, &change),
             Body::Oom(report) => raised = Some(*report),
             Body::OomProfile(profiles) => {
-                self.judge.profiled(link, profiles).iter().for_each(|spare| self.archive.discard(spare))
+                self.judge.profiled(link, profiles).iter().for_each(|spare| self.archive.discard(spare));
             }
             Body::Health { key, error } => {
                 self.warn(
@@ -227,7 +225,7 @@ impl<'a> Watch<'a> {
                 );
             }
             Body::SnapshotResult { profiles, .. } => {
-                self.last_profiles.get_or_insert_default().absorb(profiles)
+                self.last_profiles.get_or_insert_default().absorb(profiles);
             }
             Body::Bye => self.roster.bye(link, time),
             Body::CleanupResult(_) | Body::Unknown => {}
@@ -255,97 +253,6 @@ impl<'a> Watch<'a> {
             Update::Warning { topic, .. } if topic == "pid" || topic == "fallback" => {}
             other => self.roster.out.push(other),
         }
-    }
-
-    fn hold_hearing(&mut self, now: Duration) {
-        let signs = self.kernel.look(now);
-        let is_over = self.view.state != JobState::Running;
-        let unreported = self.kernel.struck().filter(|struck| is_over || now > *struck + UNREPORTED);
-        if !self.judge.is_idle() || unreported.is_some() {
-            let (state, log) = (self.view.state.clone(), self.run.output());
-            let output = || final_oom(&Tail::new(&log).read(now, true));
-            let hearing =
-                Hearing { now, signs, host_was_full: self.host_was_full(), job: &state, output: &output };
-            let mut rulings = self.judge.rule(&hearing, self.run.job_pid);
-            if rulings.is_empty() {
-                rulings.extend(unreported.and_then(|struck| self.unreported_kill(struck, &hearing)));
-            }
-            for ruling in rulings {
-                self.publish(ruling);
-            }
-        }
-        if !is_over {
-            self.roster.dismiss(|link| self.judge.awaits(link));
-        }
-    }
-
-    /// A pool whose worker is OOM-killed waits for it for ever, and says nothing.
-    fn unreported_kill(&self, struck: Duration, hearing: &Hearing) -> Option<Ruling> {
-        let slack = 2 * self.settings.interval + Duration::from_secs(2);
-        let near = self.departed.iter().filter(|(when, _)| when.abs_diff(struck) <= slack);
-        let (when, victim) = near
-            .filter(|(_, process)| process.pid != self.run.job_pid)
-            .max_by_key(|(_, process)| process.rss)?;
-        let witnessed = after_kill(hearing, true, format!("lost {}", name(victim)));
-        let link = victim.parent.and_then(|parent| self.roster.link_of(parent));
-        let time = Timestamp::now().minus(hearing.now.saturating_sub(*when));
-        Some(Ruling::plain(link, time, crate::analysis::oom::Witnessed { suspected: true, ..witnessed }))
-    }
-
-    fn host_was_full(&self) -> bool {
-        self.session.read(|tracked| {
-            let mut hosts = tracked.store.current().filter(|series| series.origin.device.pool == Pool::Host);
-            hosts.any(|series| series.latest.and_then(|latest| latest.share()) > Some(NEARLY_FULL))
-        })
-    }
-
-    fn publish(&mut self, mut ruling: Ruling) {
-        let cause = ruling.witnessed.cause;
-        let named = || Figures::read(&ruling.exception.as_ref()?.message).device;
-        let (origin, card) = self.roster.scene(ruling.link, cause, ruling.raised.device.or_else(named));
-        let pid = ruling.link.and_then(|link| self.roster.witness(link)).map(|witness| witness.pid);
-        ruling.witnessed.holders = self.holders(cause, card, pid);
-        if cause == Some(OomCause::Host) {
-            self.kernel.explained();
-        }
-        self.flush();
-        let session = self.roster.summary_of(&origin);
-        let (event, failure) = self.archive.record(&ruling, origin, &session, || self.history(1));
-        self.roster.write(event);
-        self.warn("bundle", failure);
-    }
-
-    /// The others on the card that ran out, or the job's largest processes on the host.
-    fn holders(&self, cause: Option<OomCause>, card: Option<i32>, pid: Option<u32>) -> Vec<Holder> {
-        let held = |process: &Process| match cause? {
-            OomCause::Device if Some(process.pid) == pid => None,
-            // An unseen pid may be this very process, under its number outside a container.
-            OomCause::Device => {
-                process.name.as_ref().and(process.devices.iter().find(|on| Some(on.device_id) == card)?.used)
-            }
-            OomCause::Host => process.pss.or(process.rss),
-            OomCause::Shm => None,
-        };
-        let lately = self.processes.iter().chain(self.departed.iter().map(|(_, process)| process));
-        let mut holders: Vec<_> = lately
-            .filter_map(|process| Some(Holder { name: name(process), bytes: held(process)? }))
-            .collect();
-        holders.sort_by_key(|holder| std::cmp::Reverse(holder.bytes));
-        holders.truncate(if cause == Some(OomCause::Host) && holders.len() == 1 { 0 } else { 8 });
-        holders
-    }
-
-    fn snapshot(&mut self, profiles: &Profiles) -> Result<Snapshot, String> {
-        self.flush();
-        let (origin, _) = self.roster.scene(self.roster.link_of(self.run.job_pid), None, None);
-        let (session, history) = (self.roster.summary_of(&origin), self.history(0));
-        self.archive.snapshot(profiles, &origin, &session, history)
-    }
-
-    /// The latest events, leaving room in the bundle for `more`.
-    fn history(&self, more: usize) -> Vec<Event> {
-        let mut events = self.session.poll_at_most(Cursor::default(), usize::MAX).events;
-        events.split_off((events.len() + more).saturating_sub(self.settings.oom_events))
     }
 
     fn update_note(&mut self, now: Duration) {
@@ -400,9 +307,4 @@ impl<'a> Watch<'a> {
             feed.send(self.roster.out.drain(..));
         }
     }
-}
-
-fn name(process: &Process) -> String {
-    let rank = process.rank.map(|rank| format!(", rank {rank}")).unwrap_or_default();
-    format!("{} (pid {}{rank})", process.name.as_deref().unwrap_or("a process"), process.pid)
 }

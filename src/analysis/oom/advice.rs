@@ -9,8 +9,8 @@ const MOST: usize = 3;
 /// Less cache than this share of the device is no fragmentation worth the name.
 const FRAGMENTED: f64 = 0.05;
 
-pub(super) fn for_case(case: &Case, cause: Option<OomCause>) -> Vec<String> {
-    let mut advice: Vec<String> = match cause {
+pub(super) fn for_case(case: &Case, memory: Option<OomCause>) -> Vec<String> {
+    let mut advice: Vec<String> = match memory {
         Some(OomCause::Device) => device(case),
         Some(OomCause::Host) => host(case),
         Some(OomCause::Shm) => vec![

@@ -112,6 +112,18 @@ fn a_launcher_s_echo_is_dropped_but_another_rank_s_own_oom_is_not() {
 }
 
 #[test]
+fn an_oom_that_only_the_parent_raises_belongs_to_the_rank_that_exited() {
+    let mut trial = Trial::default();
+    trial.end(1.0, 2, Some(JobState::Exited(1)));
+    assert!(trial.rule(3.0, &JobState::Running).is_empty());
+    let error =
+        Exception { name: "ProcessRaisedException".into(), message: CUDA.into(), ..Exception::default() };
+    let raised = Raised { via: Via::Excepthook, exceptions: vec![error], ..Raised::default() };
+    trial.judge.raised(0, witness(0), at(4.0), raised, Duration::from_secs(4));
+    assert_eq!(trial.rule(4.5, &JobState::Exited(1)), ["2: Device"]);
+}
+
+#[test]
 fn a_caught_oom_is_fatal_only_if_the_process_soon_fails() {
     let caught = || {
         let mut trial = Trial::default();

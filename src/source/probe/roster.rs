@@ -84,7 +84,15 @@ impl Roster {
         }
     }
 
-    pub fn hello(&mut self, link: Link, pid: u32, parent: u32, own: Identity, now: Duration) {
+    pub fn hello(
+        &mut self,
+        link: Link,
+        pid: u32,
+        parent: u32,
+        launcher: &BTreeMap<String, String>,
+        now: Duration,
+    ) {
+        let own = Identity::from_launcher(|name| launcher.get(name).cloned());
         let job = &self.home.summary.identity;
         let typed_id = job.job_id.clone().filter(|_| job.job_id != self.inherited.job_id);
         let identity = if (own.rank, own.world_size) == (self.inherited.rank, self.inherited.world_size) {
@@ -153,9 +161,8 @@ impl Roster {
     /// Forgets the members that are gone, except those that `awaited` picks.
     pub fn dismiss(&mut self, awaited: impl Fn(Link) -> bool) {
         // The job's own process stays to the end, which is about to come.
-        let job = self.home.summary.pid;
-        let leaves =
-            |link: &Link, member: &mut Member| member.gone && i64::from(member.pid) != job && !awaited(*link);
+        let job = self.link_of(self.home.summary.pid as u32);
+        let leaves = |link: &Link, member: &mut Member| member.gone && Some(*link) != job && !awaited(*link);
         for (link, member) in self.members.extract_if(.., leaves) {
             let why = "the process has ended";
             if let Some(mut journal) = self.journals.remove(&link) {

@@ -57,6 +57,24 @@ if __name__ == '__main__':
 }
 
 #[test]
+fn a_timeout_that_strikes_inside_the_probe_still_reaches_the_job() {
+    let job = Job::new(
+        "import stormlog_probe
+def expire(*_): raise TimeoutError
+signal.signal(signal.SIGALRM, expire)
+for _ in range(100):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.001)
+        while signal.getitimer(signal.ITIMER_REAL)[0]:
+            with stormlog_probe.phase('step'): pass
+        time.sleep(1); sys.exit('the timeout was swallowed')
+    except TimeoutError: pass",
+    );
+    let finished = job.finish("");
+    assert_eq!(finished.code, Some(0), "{finished:?}");
+}
+
+#[test]
 fn a_job_that_closes_every_descriptor_keeps_its_own_files_clean() {
     let job = Job::new(
         "import stormlog_probe

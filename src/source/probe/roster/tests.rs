@@ -29,7 +29,7 @@ fn tick(roster: &mut Roster, second: u64) {
 }
 
 fn connect(roster: &mut Roster, uuid: Option<&str>) {
-    roster.hello(1, 100, 1, Identity::default(), Duration::ZERO);
+    roster.hello(1, 100, 1, &BTreeMap::new(), Duration::ZERO);
     let (key, backend, uuid) = ("gpu".into(), "cuda".into(), uuid.map(str::to_owned));
     roster.device(1, DeviceFacts { key, backend, index: 0, name: None, uuid, total: None });
 }
@@ -117,7 +117,7 @@ proptest! {
         for message in read_all(&text).into_iter().flatten() {
             match message.body {
                 Body::Hello { pid, launcher, .. } => {
-                    roster.hello(1, pid, 1, Identity::from_launcher(|name| launcher.get(name).cloned()), Duration::ZERO);
+                    roster.hello(1, pid, 1, &launcher, Duration::ZERO);
                 }
                 Body::Device(facts) => roster.device(1, facts),
                 Body::Sample { devices, .. } => _ = roster.sample(1, message.time, devices),
