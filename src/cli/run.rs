@@ -138,5 +138,3 @@ pub(super) fn live_runs(settings: &Settings) -> Option<Box<dyn Source>> {
 pub(super) fn guarded(source: Box<dyn Source>, settings: &Settings) -> Box<dyn Source> {
     Guard::around(source, settings)
 }
-
-pub(super) fn guard_pid(_: &Arc<crate::session::TrackerSession>, _: &Settings) {}

@@ -1,5 +1,6 @@
 //! Starting the job, and passing signals on to it.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
@@ -78,7 +79,7 @@ fn relay_signals(runtime: Runtime, job: Pid) {
     let listen = |kind: Signal| Some((kind, signal(SignalKind::from_raw(kind.as_raw())).ok()?));
     let mut listeners: Vec<_> = RELAYED.into_iter().filter_map(listen).collect();
     drop(entered);
-    let mut bystander = start_bystander();
+    let (mut bystander, mut sent_to_all) = (start_bystander(), BTreeSet::new());
     std::thread::spawn(move || {
         loop {
             let received = runtime.block_on(std::future::poll_fn(|context| {
@@ -87,12 +88,16 @@ fn relay_signals(runtime: Runtime, job: Pid) {
                 };
                 listeners.iter_mut().find_map(ready).map_or(Poll::Pending, Poll::Ready)
             }));
-            let ending = bystander.as_mut().and_then(|bystander| detached::wait(bystander, GROUP_DELAY));
-            if ending.is_none_or(|ending| ending.signal() != Some(received.as_raw())) {
-                kill_process(job, received).ok();
-            }
-            if ending.is_some() {
+            if !sent_to_all.contains(&received.as_raw())
+                && let Some(ending) =
+                    bystander.as_mut().and_then(|bystander| detached::wait(bystander, GROUP_DELAY))
+            {
+                // It may have died of another signal, which is still waiting its turn here.
+                sent_to_all.extend(ending.signal());
                 bystander = start_bystander();
+            }
+            if !sent_to_all.remove(&received.as_raw()) {
+                kill_process(job, received).ok();
             }
         }
     });

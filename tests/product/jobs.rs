@@ -65,7 +65,7 @@ impl Job {
     fn tool(&self, words: &str) -> Command {
         let mut command = self.command(&words.split_whitespace().collect::<Vec<_>>());
         command.env("PYTHONPATH", Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/tools/fake-torch"));
-        command.env("PYTHONPYCACHEPREFIX", Path::new(env!("CARGO_TARGET_TMPDIR")).join("pycache"));
+
         command.env("STORMLOG_TUI_CGROUP", self.path("cgroup")).env("STORMLOG_TUI_DEV", self.path("dev"));
         // A killed recorder leaves its sockets behind.
         command.env("TMPDIR", self.path(""));

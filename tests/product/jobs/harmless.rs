@@ -45,11 +45,11 @@ if __name__ == '__main__':
     for _ in range(30):
         pid = os.fork() or os._exit(0)
         os.waitpid(pid, 0)
-    for method in ('fork', 'spawn'):
-        with multiprocessing.get_context(method).Pool(2) as pool: print(pool.map(abs, [-1, -2]))
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
     os.kill(os.getpid(), signal.SIGUSR1)
     print(signal.sigwait([signal.SIGUSR1]))
+    for method in ('fork', 'spawn'):
+        with multiprocessing.get_context(method).Pool(2) as pool: print(pool.map(abs, [-1, -2]))
     raise ValueError('no memory is involved')",
     );
     assert_has(&assert_unchanged(&job, "none").stderr, &["ValueError: no memory"]);
