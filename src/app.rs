@@ -26,7 +26,7 @@ pub use hosts::{HostRow, host_rows};
 pub use keys::{BINDINGS, Section, hints};
 pub use mouse::{Hits, Target};
 pub use processes::{Order, ProcessRow, process_rows};
-pub use roster::{Roster, Standing};
+pub use roster::Roster;
 pub use timeline::{Timeline, Window};
 pub use view::View;
 

@@ -1,7 +1,5 @@
 //! The private parts that this repository's benchmarks use. Not part of the stable API.
 
-#![allow(missing_docs, clippy::pedantic, reason = "these lints are for the public API")]
-
 pub use crate::analysis::*;
 pub use crate::model::*;
 pub use crate::store::*;

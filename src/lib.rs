@@ -15,6 +15,16 @@
 //! # Ok::<(), stormlog_tui::Error>(())
 //! ```
 
+#![cfg_attr(
+    feature = "internals",
+    allow(
+        missing_docs,
+        clippy::must_use_candidate,
+        clippy::missing_errors_doc,
+        reason = "not the public API"
+    )
+)]
+
 // A module uses only those in the rows above its own. `tests/product/architecture.rs` checks it.
 mod model;
 

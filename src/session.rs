@@ -47,7 +47,6 @@ pub struct TrackerSession {
 
 impl TrackerSession {
     /// A session over this machine's accelerators, or its CPU if it has none.
-    #[must_use]
     pub fn builder() -> SessionBuilder {
         SessionBuilder::default()
     }

@@ -88,12 +88,12 @@ impl State {
 
     /// The selected row of the view's list, and how many rows it has.
     fn position(&self, world: World) -> (usize, usize) {
-        let among = |list: &[SeriesId]| {
-            (list.iter().position(|id| Some(*id) == self.roster.focus()).unwrap_or(0), list.len())
-        };
         fn of<T>((rows, selected): (Vec<T>, usize)) -> (usize, usize) {
             (selected, rows.len())
         }
+        let among = |list: &[SeriesId]| {
+            (list.iter().position(|id| Some(*id) == self.roster.focus()).unwrap_or(0), list.len())
+        };
         match self.view {
             View::Overview => among(&self.roster.in_order),
             View::Ranks => among(&self.roster.by_danger),

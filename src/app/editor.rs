@@ -124,7 +124,7 @@ impl Editor {
             KeyCode::PageDown => self.nudge(-5.0),
             KeyCode::Char(' ') if self.field == FIELDS.len() => self.nudge(1.0),
             KeyCode::Char('u') if control => self.edit(String::clear),
-            KeyCode::Backspace | KeyCode::Delete => self.edit(|entry| drop(entry.pop())),
+            KeyCode::Backspace | KeyCode::Delete => self.edit(|entry| _ = entry.pop()),
             KeyCode::Char(character) if !control => {
                 self.edit(|entry| entry.extend((entry.len() < LONGEST_ENTRY).then_some(character)))
             }

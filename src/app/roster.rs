@@ -44,6 +44,8 @@ pub struct Roster {
     pub in_order: Vec<SeriesId>,
     pub by_danger: Vec<SeriesId>,
     pub has_many_hosts: bool,
+    /// No series is fresh: this is a recording, not a run with stragglers.
+    pub is_history: bool,
     /// Some series are hidden because they belong to other sessions.
     pub has_earlier_sessions: bool,
     /// The session that the user picked; `None` shows each device's latest.
@@ -111,6 +113,7 @@ impl Roster {
             None => store.current().collect(),
         };
         self.has_many_hosts = shown.windows(2).any(|pair| pair[0].origin.host != pair[1].origin.host);
+        self.is_history = shown.iter().all(|series| series.is_stale(world.now));
         self.has_earlier_sessions =
             store.all().iter().filter(|series| series.has_figures()).count() > shown.len();
         shown.retain(|series| filter.admits(|| describe(series)));
@@ -130,26 +133,20 @@ impl Roster {
         self.by_danger.clone_from(&self.in_order);
         self.by_danger.sort_by_key(|id| Reverse(self.standings[id.0].danger()));
         self.chosen = self.chosen.filter(|chosen| self.in_order.contains(chosen));
-        self.automatic = self.most_telling(&shown);
+        self.automatic = self.most_telling(&shown, world.tracked);
     }
 
-    /// A risk first; then a job's own figures over a driver's, and a device over the host's
-    /// limits. The chart stays where it is unless another is clearly fuller.
-    fn most_telling(&self, shown: &[&Series]) -> Option<SeriesId> {
+    /// A risk first; then an accelerator over the host, and a job's own figures over the
+    /// machine's. The chart stays where it is unless another is clearly fuller.
+    fn most_telling(&self, shown: &[&Series], tracked: &Tracked) -> Option<SeriesId> {
+        let own_session = tracked.summary.as_ref().map(|summary| summary.session_id.as_str());
         let weight = |series: &&&Series| {
-            let mut standing = self.standing(series.id);
+            let (origin, mut standing) = (&series.origin, self.standing(series.id));
             standing.fullness += if Some(series.id) == self.automatic { 10 } else { 0 };
-            let is_device = series.origin.device.pool == Pool::Device;
-            let is_accelerator = series.origin.device.id >= 0;
             let risk = standing.severity.map(|_| standing.danger());
-            (
-                series.latest.is_some(),
-                risk,
-                is_device,
-                series.reading.allocated.is_some() && is_accelerator,
-                is_accelerator,
-                standing.fullness,
-            )
+            let is_a_jobs = series.reading.allocated.is_some() && origin.session.name() != own_session;
+            let kind = (origin.device.pool == Pool::Device, origin.device.id >= 0, is_a_jobs);
+            (series.latest.is_some(), risk, kind, standing.fullness)
         };
         shown.iter().rev().max_by_key(weight).map(|series| series.id)
     }

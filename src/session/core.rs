@@ -89,7 +89,9 @@ impl Core {
             }
         }
         self.transact(|tracked, now, outbox| {
-            updates.into_iter().for_each(|update| tracked.apply(update, now, outbox));
+            for update in updates {
+                tracked.apply(update, now, outbox);
+            }
             true
         });
     }

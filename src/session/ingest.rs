@@ -33,7 +33,9 @@ impl Tracked {
                 if self.own_origin.is_none() {
                     self.open_own_session(&events, now, outbox);
                 }
-                events.into_iter().for_each(|event| self.take(event, now, live, outbox));
+                for event in events {
+                    self.take(event, now, live, outbox);
+                }
             }
             Update::Session(summary) => {
                 if outbox.recording {

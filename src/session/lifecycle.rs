@@ -100,7 +100,9 @@ impl Core {
             true
         });
         let recorders = std::mem::take(&mut *self.recorders.lock());
-        recorders.into_iter().for_each(|recorder| recorder.finish(patience));
+        for recorder in recorders {
+            recorder.finish(patience);
+        }
         self.change(|tracked| tracked.sink.active = false);
     }
 

@@ -118,7 +118,9 @@ fn a_failing_callback_harms_nothing_and_a_removed_one_is_not_called() {
     let removed = sender.clone();
     session.remove_callback(session.on_alert(move |_| Ok(removed.send(Severity::Info)?)));
     session.on_alert(move |alert| Ok(sender.send(alert.severity)?));
-    [85, 86, 87, 96].into_iter().for_each(|gib| card.sample(gib));
+    for gib in [85, 86, 87, 96] {
+        card.sample(gib);
+    }
     assert_eq!(
         [(); 2].map(|()| alerts.recv_timeout(DEADLINE).unwrap()),
         [Severity::Warning, Severity::Critical]

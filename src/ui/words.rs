@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::canvas::Canvas;
@@ -100,6 +101,11 @@ impl Canvas<'_, '_> {
             approximate: approximate || found.is_some_and(|(_, exact)| !exact),
             stale: false,
         }
+    }
+
+    /// The colour of a bar or a cell. It fades where a series lags behind the others.
+    pub fn heat(&self, shown: Shown) -> Option<Style> {
+        (!shown.stale || self.state.roster.is_history).then(|| self.theme.pressure(shown.share()))
     }
 
     /// A glyph and a word or two for how a series is doing.

@@ -34,19 +34,18 @@ pub fn draw(canvas: &mut Canvas, area: Rect, editor: &Editor) {
             canvas.hit(row, Target::Field(index));
         }
     }
-    let lines = match &editor.error {
-        Some((index, why)) => hanging(
+    let lines = if let Some((index, why)) = &editor.error {
+        hanging(
             Span::styled("✕ ", theme.critical.bold()),
             &format!("{}: {why}", FIELDS[*index].label),
             theme.strong,
             message.width,
-        ),
-        None => {
-            let meaning = FIELDS
-                .get(editor.field)
-                .map_or("arrows choose between all devices and the one on the chart", |field| field.meaning);
-            vec![effect(canvas, editor).unwrap_or_default().into(), Line::styled(meaning, theme.muted)]
-        }
+        )
+    } else {
+        let meaning = FIELDS
+            .get(editor.field)
+            .map_or("arrows choose between all devices and the one on the chart", |field| field.meaning);
+        vec![effect(canvas, editor).unwrap_or_default().into(), Line::styled(meaning, theme.muted)]
     };
     canvas.lines(message, &lines);
 }

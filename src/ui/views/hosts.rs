@@ -24,7 +24,8 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     }
     if area.height >= 14 {
         let needed = hosts.len().min(1000) as u16 + 3;
-        let height = area.height.saturating_sub(needed).max((area.height / 2).min(13));
+        let devices = hosts.iter().map(|host| host.series.len()).max().unwrap_or(0).clamp(3, 100) as u16 + 3;
+        let height = area.height.saturating_sub(needed).max(devices.min(area.height * 3 / 5 - 1));
         detail(canvas, take_bottom(&mut area, height), host);
     }
     let inner =

@@ -27,7 +27,9 @@ impl Entries {
     }
 
     fn add_known(&mut self, rank: u8, label: &str, value: Option<String>) {
-        value.into_iter().for_each(|value| self.add(rank, label, value));
+        if let Some(value) = value {
+            self.add(rank, label, value);
+        }
     }
 
     fn heading(&mut self, rank: u8, title: &str) {
@@ -36,7 +38,9 @@ impl Entries {
 
     /// A sentence that is kept whole or not at all.
     fn note(&mut self, rank: u8, note: &str, room: u16) {
-        wrap(note, room.into()).iter().for_each(|line| self.add(rank, line, ""));
+        for line in wrap(note, room.into()) {
+            self.add(rank, &line, "");
+        }
     }
 }
 

@@ -30,7 +30,7 @@ pub fn bar(canvas: &Canvas, shown: Shown, scale: Option<Bytes>, width: u16) -> L
     let (solid, cached) = (cells(Point::pressing(&point)), cells(point.reserved));
     let track = if point.limit.is_some() { usize::from(width) - solid.max(cached) } else { 0 };
     let [solid_style, cached_style] =
-        if shown.stale { [theme.muted; 2] } else { [theme.pressure(shown.share()), theme.reserved] };
+        canvas.heat(shown).map_or([theme.muted; 2], |heat| [heat, theme.reserved]);
     Line::from(vec![
         Span::styled("■".repeat(solid), solid_style),
         Span::styled("▪".repeat(cached.saturating_sub(solid)), cached_style),

@@ -61,10 +61,9 @@ pub fn cell(canvas: &Canvas, id: SeriesId, scale: Option<Bytes>) -> Span<'static
             if standing.is_dead() { "✕" } else { words::mark(severity) },
             theme.severity(severity).bold(),
         ),
-        (None, Some(height)) => Span::styled(
-            gauge::block(height * 0.87).to_string(),
-            if shown.stale { theme.muted } else { theme.pressure(shown.share()) },
-        ),
+        (None, Some(height)) => {
+            Span::styled(gauge::block(height * 0.87).to_string(), canvas.heat(shown).unwrap_or(theme.muted))
+        }
         (None, None) => Span::styled("?", theme.muted),
     }
 }
