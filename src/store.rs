@@ -200,7 +200,7 @@ impl Store {
         match self.event_types.iter().position(|(known, _)| known == kind) {
             Some(index) => self.event_types[index].1 += 1,
             None if self.event_types.len() < MAX_EVENT_TYPES || kind.name() == "other" => {
-                self.event_types.push((kind.clone(), 1))
+                self.event_types.push((kind.clone(), 1));
             }
             None => self.count(&EventKind::from_name("other")),
         }

@@ -53,7 +53,7 @@ impl State {
             }
             Action::Signal => self.ask_to_signal(world),
             Action::CleanUpHard if world.unreachable.is_none() => {
-                self.dialog = Some(Dialog::AggressiveCleanup)
+                self.dialog = Some(Dialog::AggressiveCleanup);
             }
             Action::CleanUp | Action::CleanUpHard => return self.clean_up(CleanupLevel::Standard, world),
             Action::AutoCleanup => {
@@ -125,7 +125,7 @@ impl State {
             View::Overview => self.roster.choose(self.roster.in_order.get(row).copied()),
             View::Ranks => self.roster.choose(self.roster.by_danger.get(row).copied()),
             View::Processes => {
-                self.process = process_rows(self, tracked).0.get(row).map(|row| row.process.pid)
+                self.process = process_rows(self, tracked).0.get(row).map(|row| row.process.pid);
             }
             View::Events => self.events.select(row),
             View::Findings => {
@@ -205,7 +205,7 @@ impl State {
                 );
             }
             Action::ZoomIn | Action::ZoomOut => {
-                self.timeline.zoom(action == Action::ZoomIn, window, extent.1.since(extent.0))
+                self.timeline.zoom(action == Action::ZoomIn, window, extent.1.since(extent.0));
             }
             _ => {
                 let later = action == Action::NextMark;

@@ -110,7 +110,7 @@ impl State {
                 return Some(Effect::Export(input.value().trim().into()));
             }
             (Dialog::Export(input), Some(Action::NextView)) => {
-                *input = with_next_extension(input.value()).into()
+                *input = with_next_extension(input.value()).into();
             }
             (Dialog::Export(input), _) => drop(input.handle_event(&Input::Key(key))),
             (_, Some(Action::Quit)) => return Some(Effect::Quit),
@@ -118,7 +118,7 @@ impl State {
                 return is_yes.then(|| self.clean_up(CleanupLevel::Aggressive, world)).flatten();
             }
             (Dialog::Signal { choice, .. }, Some(Action::Move(step))) => {
-                *choice = step.from(*choice, SIGNALS.len(), SIGNALS.len())
+                *choice = step.from(*choice, SIGNALS.len(), SIGNALS.len());
             }
             (Dialog::Signal { process, choice }, _) => {
                 let (name, signal, _) = SIGNALS[*choice];
@@ -140,7 +140,7 @@ impl State {
                 return None;
             }
             (Dialog::Page { scroll, .. }, Some(Action::Move(step))) => {
-                *scroll = step.from(*scroll, self.hits.scrollable + 1, self.hits.page)
+                *scroll = step.from(*scroll, self.hits.scrollable + 1, self.hits.page);
             }
             (Dialog::Page { page: Page::Event(_), .. }, Some(Action::Open)) => {
                 self.view = View::Overview;

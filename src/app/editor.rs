@@ -126,7 +126,7 @@ impl Editor {
             KeyCode::Char('u') if control => self.edit(String::clear),
             KeyCode::Backspace | KeyCode::Delete => self.edit(|entry| _ = entry.pop()),
             KeyCode::Char(character) if !control => {
-                self.edit(|entry| entry.extend((entry.len() < LONGEST_ENTRY).then_some(character)))
+                self.edit(|entry| entry.extend((entry.len() < LONGEST_ENTRY).then_some(character)));
             }
             _ => {}
         }

@@ -129,7 +129,7 @@ impl Core {
                 tracked.note(
                     "callback",
                     Some("an alert callback is stuck, so alerts are passing it by".to_owned()),
-                )
+                );
             });
         }
     }

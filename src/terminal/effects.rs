@@ -83,7 +83,7 @@ impl Effects {
                 "applied, but there is no home folder to save in; pass --config FILE".to_owned(),
             )),
             _ if !switched => {
-                self.answer(Ok("thresholds applied; Ctrl-S in the editor also saves them".to_owned()))
+                self.answer(Ok("thresholds applied; Ctrl-S in the editor also saves them".to_owned()));
             }
             _ if !thresholds.auto_cleanup => self.answer(Ok("automatic cleanup is off".to_owned())),
             (_, Some(why)) => self.answer(Err(format!("automatic cleanup is on, but: {why}"))),

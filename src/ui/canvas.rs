@@ -46,7 +46,7 @@ impl Canvas<'_, '_> {
                     return area.right();
                 } else {
                     (0..cells).for_each(|cell| {
-                        self.set(x + cell, area.y, if cell == 0 { character } else { ' ' }, style)
+                        self.set(x + cell, area.y, if cell == 0 { character } else { ' ' }, style);
                     });
                     (previous, x) = (Some(x), x + cells);
                 }

@@ -31,7 +31,7 @@ fn nothing_listed(canvas: &mut Canvas, area: Rect, title: &str, details: &[&str]
     match canvas.state.filter(canvas.state.view) {
         filter if filter.is_empty() => canvas.explain(area, title, details),
         filter => {
-            canvas.explain(area, &format!("Nothing matches {}", filter.text()), &["Esc clears the filter."])
+            canvas.explain(area, &format!("Nothing matches {}", filter.text()), &["Esc clears the filter."]);
         }
     }
 }

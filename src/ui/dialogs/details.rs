@@ -71,7 +71,7 @@ pub fn event(canvas: &Canvas, event: &Event, room: u16) -> Vec<Line<'static>> {
 fn flatten(name: String, value: &Value, into: &mut Vec<(String, String)>) {
     match value {
         Value::Object(members) => {
-            members.iter().for_each(|(member, value)| flatten(format!("{name}.{member}"), value, into))
+            members.iter().for_each(|(member, value)| flatten(format!("{name}.{member}"), value, into));
         }
         Value::String(text) => into.push((name, text.clone())),
         other => into.push((name, other.to_string())),

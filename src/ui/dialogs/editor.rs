@@ -85,7 +85,7 @@ fn field(canvas: &Canvas, editor: &Editor, index: usize) -> Line<'static> {
     match active {
         // Reversed like a selection, since typing replaces it.
         true if editor.untouched && !entry.is_empty() => {
-            spans.push(Span::styled(entry.clone(), ink.bold().reversed()))
+            spans.push(Span::styled(entry.clone(), ink.bold().reversed()));
         }
         true => spans.extend([Span::styled(entry.clone(), theme.strong), Span::styled(" ", ink.reversed())]),
         false => spans.push(Span::styled(entry.clone(), Style::new())),

@@ -162,6 +162,6 @@ fn sensors<'c>(rows: &[&Series]) -> Columns<'c> {
     ])
 }
 
-fn keep<'c, const N: usize>(columns: [(bool, Column<'c, SeriesId>); N]) -> Columns<'c> {
+fn keep<const N: usize>(columns: [(bool, Column<'_, SeriesId>); N]) -> Columns<'_> {
     columns.into_iter().filter_map(|(wanted, column)| wanted.then_some(column)).collect()
 }
