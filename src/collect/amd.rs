@@ -35,7 +35,7 @@ fn discover(roots: &Roots) -> Discovered {
         Box::new(Gpu {
             card,
             device,
-            gpu_ids: nodes.into_iter().map(|(_, id)| id).collect(),
+            node_ids: nodes.into_iter().map(|(_, id)| id).collect(),
             roots: roots.clone(),
             openers: openers.clone(),
             details: Pace::every(pace::PROCESSES),
@@ -72,7 +72,8 @@ fn compute_nodes(roots: &Roots, card: &drm::Card) -> Vec<(u32, u64)> {
 struct Gpu {
     card: drm::Card,
     device: Device,
-    gpu_ids: Vec<u64>,
+    /// The `gpu_id` of each of its KFD nodes.
+    node_ids: Vec<u64>,
     roots: Roots,
     openers: Openers,
     details: Pace,
@@ -90,7 +91,7 @@ impl Gpu {
         let folder = self.roots.sys.join("class/kfd/kfd/proc");
         let compute = |name: String| {
             let sizes = self
-                .gpu_ids
+                .node_ids
                 .iter()
                 .filter_map(|id| kernel::size(folder.join(&name).join(format!("vram_{id}"))));
             let used = kernel::sum(sizes).filter(|used| used.0 > 0)?;

@@ -10,7 +10,7 @@ use super::intel::query::{Driver, Local, local_memory};
 use super::oom_kills::{OomRise, OomWatch};
 use super::process::procfs;
 use super::tpu::metrics::Response;
-use super::{Roots, apple, cgroup, drm, host, intel, kernel, signal};
+use super::{Roots, apple, cgroup, drm, host, intel, signal};
 use crate::model::{Bytes, ProcessIdentity};
 use crate::testing::seeded;
 
@@ -105,7 +105,7 @@ fn shared_memory_is_measured_by_its_file_system() {
 #[test]
 #[cfg(target_os = "linux")]
 fn the_portable_reader_agrees_on_the_size_of_ram() {
-    let (total, ..) = host::meminfo(&kernel::text("/proc/meminfo").unwrap()).unwrap();
+    let (total, ..) = host::meminfo(&std::fs::read_to_string("/proc/meminfo").unwrap()).unwrap();
     assert_eq!(host::portable_ram().unwrap().0, total);
 }
 
