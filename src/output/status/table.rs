@@ -10,7 +10,7 @@ use super::{Memory, Status};
 use crate::model::text::{UNKNOWN, count, grouped, percent, size, span};
 use crate::model::{Bytes, Health, Pool, Pressure, Process};
 
-const BAR: usize = 14;
+const BAR: usize = 12;
 const MOST_PROCESSES: usize = 24;
 /// Where no process holds a device, the list is only there to show who takes the most.
 const MOST_HOST_PROCESSES: usize = 8;
@@ -31,7 +31,7 @@ const MEMORIES: &[Column<Row>] = &[
     Column { least: Some(12), ..text("host", 19, |(row, several)| several.then(|| Cell::of(&row.host))) },
     number("rank", 12, |(row, _)| row.rank.filter(|_| row.pool == Pool::Device).map(|rank| Cell::of(rank.to_string()))),
     Column { least: Some(12), ..text("device", 20, |(row, _)| Some(Cell::styled(&row.label, bold()))) },
-    Column { least: Some(12), ..text("name", 10, |(row, _)| row.short_name().map(Cell::of)) },
+    Column { least: Some(12), ..text("name", 4, |(row, _)| row.short_name().map(Cell::of)) },
     text("memory", 11, |(row, _)| row.bar()),
     number("", 18, |(row, _)| Some(Cell::of(row.marked(percent(row.share()))))),
     number("allocated", 17, |(row, _)| row.of_allocator(row.allocated_bytes)),
@@ -78,6 +78,14 @@ impl Status {
         let place = match hosts[..] {
             [host] => host.to_owned(),
             _ => count(hosts.len() as u64, "host"),
+        };
+        // A narrow table has no room for names, so the one that all cards share stands here too.
+        let mut names: Vec<_> =
+            self.devices.iter().filter(|device| device.index >= 0).filter_map(Memory::short_name).collect();
+        names.dedup();
+        let when = match &names[..] {
+            [name] => format!("{name}  {when}"),
+            _ => when,
         };
         let mut lines =
             vec![format!("{}  {}", look.paint(&place, bold()), look.paint(&when, dim())), String::new()];
