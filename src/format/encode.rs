@@ -1,18 +1,17 @@
 //! Events as schema v4 records that the Python package accepts.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::cell::RefCell;
 
 use serde::Serialize;
-use serde_json::value::RawValue;
-use serde_json::{Map, Value};
 
 use super::ours::{self, Ours};
-use crate::model::{Bytes, Event, PhaseMark, Pool, Reading, SessionId};
+use super::record::members;
+use crate::model::{Bytes, Event, EventKind, PhaseMark, Pool, Reading, SessionId};
 
 const CAPABILITIES: &str = "memory_capabilities";
 const CAPABILITY_NAMES: [&str; 3] = ["backend", "telemetry_collector", "sampling_source"];
-/// The flags of the counters come first, in the order of [`counters`].
+/// The flags of the counters come first, in the order of [`Reading::counters`].
 const CAPABILITY_FLAGS: [&str; 11] = [
     "supports_allocator_allocated",
     "supports_allocator_reserved",
@@ -125,27 +124,26 @@ pub fn with_cells<T>(event: &Event, look: impl FnOnce(&[Cell<'_>; 23]) -> T) -> 
 
 /// Writes the event's own metadata with ours, and gives the change that the record may carry.
 fn write_metadata(event: &Event, written: &Reading, out: &mut Vec<u8>) -> Option<i64> {
-    let mut own: BTreeMap<String, &RawValue> =
-        serde_json::from_str(event.metadata.as_json()).unwrap_or_default();
-    let device = &event.origin.device;
-    let kept = own.remove(CAPABILITIES).and_then(|json| Some((json, supports_allocated(json, written)?)));
-    out.extend_from_slice(b"{\"memory_capabilities\":");
+    let (own, device) = (members(event.metadata.as_json()).unwrap_or_default(), &event.origin.device);
+    let known = { *written }.counters().map(|counter| counter.is_some());
+    let allows =
+        |(_, flags): &(&str, [bool; 7])| flags.iter().zip(known).all(|(flag, known)| *flag || !known);
+    let kept = own.get(CAPABILITIES).and_then(|json| Some((json, counter_flags(json)?))).filter(allows);
+    write_key(out, b'{', CAPABILITIES);
     match kept {
-        Some((json, _)) => out.extend_from_slice(json.get().as_bytes()),
-        None => write_capabilities(event, written, out),
+        Some((json, _)) => out.extend_from_slice(json.as_bytes()),
+        None => write_capabilities(event, known, out),
     }
-    let change = event.change.filter(|_| kept.map_or(written.allocated.is_some(), |(_, flag)| flag));
-    let own_backend = own.get("backend").map(|json| serde_json::from_str::<String>(json.get()).ok());
+    let change = event.change.filter(|_| kept.map_or(known, |(_, flags)| flags)[0]);
+    let own_backend = own.get("backend").map(|json| serde_json::from_str::<&str>(json).ok());
     if own_backend.is_none() && !device.backend.is_empty() {
         write_key(out, b',', "backend");
         write_json(out, &device.backend);
     }
     let by_type = Event::new(event.time, event.kind.clone(), event.origin.clone()).severity;
     let ours = Ours {
-        pool: Some(device.pool).filter(|pool| *pool != Pool::Device),
-        backend: own_backend
-            .filter(|own| own.as_ref() != Some(&device.backend))
-            .map(|_| (&device.backend).into()),
+        pool: Some(device.pool).filter(|pool| *pool != Pool::Device || event.kind == EventKind::LimitSample),
+        backend: own_backend.filter(|own| *own != Some(&device.backend)).map(|_| (&device.backend).into()),
         label: device.label.as_ref().map(Cow::from),
         name: device.name.as_ref().map(Cow::from),
         uuid: device.uuid.as_ref().map(Cow::from),
@@ -157,10 +155,13 @@ fn write_metadata(event: &Event, written: &Reading, out: &mut Vec<u8>) -> Option
         change: event.change.filter(|_| change.is_none()),
         extras: event.extras.as_deref().copied().unwrap_or_default(),
     };
-    write_ours(&ours, own.remove(ours::KEY), out);
-    for (key, json) in own {
+    if ours != Ours::default() {
+        write_key(out, b',', ours::KEY);
+        write_json(out, &ours);
+    }
+    for (key, json) in own.all().iter().filter(|(key, _)| key != CAPABILITIES && key != ours::KEY) {
         out.push(b',');
-        write_json(out, &key);
+        write_json(out, key);
         out.push(b':');
         out.extend_from_slice(json.get().as_bytes());
     }
@@ -168,43 +169,32 @@ fn write_metadata(event: &Event, written: &Reading, out: &mut Vec<u8>) -> Option
     change
 }
 
-/// Keys that `earlier` has and this release does not know are kept.
-fn write_ours(ours: &Ours<'_>, earlier: Option<&RawValue>, out: &mut Vec<u8>) {
-    let earlier = earlier.and_then(|json| serde_json::from_str::<Map<String, Value>>(json.get()).ok());
-    if earlier.is_none() && *ours == Ours::default() {
-        return;
+/// Which counters the capabilities support, if the package would accept them.
+fn counter_flags(capabilities: &str) -> Option<[bool; 7]> {
+    thread_local! {
+        /// A recording repeats the same ones in every record.
+        static LAST: RefCell<(String, Option<[bool; 7]>)> = RefCell::default();
     }
-    write_key(out, b',', ours::KEY);
-    let Some(mut merged) = earlier else { return write_json(out, ours) };
-    if let Ok(Value::Object(ours)) = serde_json::to_value(ours) {
-        merged.extend(ours);
-    }
-    write_json(out, &merged);
-}
-
-fn counters(reading: &Reading) -> [Option<Bytes>; 7] {
-    let Reading { allocated, reserved, active, inactive, used, free, total } = *reading;
-    [allocated, reserved, active, inactive, used, free, total]
-}
-
-/// The first flag of `capabilities`, if the package would accept them beside this reading.
-fn supports_allocated(capabilities: &RawValue, reading: &Reading) -> Option<bool> {
-    let given: BTreeMap<&str, &RawValue> = serde_json::from_str(capabilities.get()).ok()?;
-    let named = |key: &&str| {
-        given.get(key).is_some_and(|json| serde_json::from_str(json.get()).is_ok_and(|name| !is_blank(name)))
+    let check = || {
+        let given = members(capabilities)?;
+        let named = |key: &&str| {
+            given.get(key).is_some_and(|json| serde_json::from_str(json).is_ok_and(|name| !is_blank(name)))
+        };
+        let flags: Vec<_> =
+            CAPABILITY_FLAGS.iter().map(|key| given.get(key)?.parse().ok()).collect::<Option<_>>()?;
+        let complete =
+            given.all().len() == CAPABILITY_NAMES.len() + flags.len() && CAPABILITY_NAMES.iter().all(named);
+        flags.first_chunk().copied().filter(|_| complete)
     };
-    let flag = |key: &str| given.get(key)?.get().parse::<bool>().ok();
-    let known = counters(reading).into_iter().map(|counter| counter.is_some()).chain([false; 4]);
-    let valid = given.len() == CAPABILITY_NAMES.len() + CAPABILITY_FLAGS.len()
-        && CAPABILITY_NAMES.iter().all(named)
-        && CAPABILITY_FLAGS
-            .iter()
-            .zip(known)
-            .all(|(key, known)| flag(key).is_some_and(|flag| flag || !known));
-    flag(CAPABILITY_FLAGS[0]).filter(|_| valid)
+    LAST.with_borrow_mut(|last| {
+        if last.0 != capabilities {
+            *last = (capabilities.to_owned(), check());
+        }
+        last.1
+    })
 }
 
-fn write_capabilities(event: &Event, reading: &Reading, out: &mut Vec<u8>) {
+fn write_capabilities(event: &Event, known: [bool; 7], out: &mut Vec<u8>) {
     let collector = or_unknown(&event.origin.collector);
     let source = or_unknown(collector.rsplit('.').next().unwrap_or_default());
     let names = [or_unknown(&event.origin.device.backend), collector, source];
@@ -212,7 +202,7 @@ fn write_capabilities(event: &Event, reading: &Reading, out: &mut Vec<u8>) {
         write_key(out, if index == 0 { b'{' } else { b',' }, key);
         write_json(out, name);
     }
-    let [allocated, reserved, active, inactive, used, free, total] = counters(reading).map(|c| c.is_some());
+    let [allocated, reserved, active, inactive, used, free, total] = known;
     // The package wants every collector to support one of allocated and used.
     let used = used || !allocated;
     let fragmentation = allocated && reserved && inactive;

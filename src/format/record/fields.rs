@@ -16,6 +16,7 @@ pub type Members<'a> = [(Cow<'a, str>, &'a RawValue)];
 /// The largest whole number that a float still tells from its neighbours.
 const EXACT_FLOAT: f64 = 9_007_199_254_740_992.0;
 
+#[derive(Default)]
 pub struct Fields<'a>(Vec<(Cow<'a, str>, &'a RawValue)>);
 
 /// The members of `json`, if it is an object.

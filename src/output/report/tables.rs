@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::{Report, peak_share, title};
-use crate::model::text::{UNKNOWN, count, grouped, percent, size, span};
-use crate::model::{Bytes, Finding, Severity};
+use crate::model::text::{UNKNOWN, count, grouped, percent, signed, size, span};
+use crate::model::{Finding, Severity};
 use crate::store::Series;
 
 const TREND_WIDTH: usize = 16;
@@ -196,8 +196,4 @@ fn short_id(id: Option<&str>) -> String {
         Some(id) if id.len() == 36 && id.is_ascii() && id.matches('-').count() == 4 => id[..8].to_owned(),
         id => id.unwrap_or("(no id)").to_owned(),
     }
-}
-
-fn signed(bytes: i64) -> String {
-    format!("{}{}", ["-", "", "+"][(bytes.signum() + 1) as usize], Bytes(bytes.unsigned_abs()))
 }

@@ -1,10 +1,8 @@
 //! The report for a terminal or a log.
 
-use unicode_width::UnicodeWidthStr;
-
 use super::Report;
 use super::tables::Table;
-use crate::model::text::{ascii, clean, count};
+use crate::model::text::{ascii, clean, count, width, wrap};
 use crate::model::{Finding, FindingKind, Severity};
 use crate::output::postmortem;
 
@@ -134,7 +132,7 @@ impl Printer {
 
     /// Lines that hang under `lead`.
     fn paragraph(&mut self, lead: &str, text: &str, look: &str) {
-        let indent = " ".repeat(lead.width());
+        let indent = " ".repeat(width(lead));
         for (index, line) in wrap(&clean(text), self.style.width - indent.len()).iter().enumerate() {
             self.line(&[(PLAIN, if index == 0 { lead } else { &indent }), (look, line)]);
         }
@@ -150,12 +148,12 @@ impl Printer {
             (row.severity.map_or(PLAIN, |_| colour(row.severity)), row.cells.iter().map(plain).collect())
         });
         let rows: Vec<(&str, Vec<String>)> = [(FAINT, names)].into_iter().chain(rows).collect();
-        let width = |index: usize| {
-            rows.iter().map(|(_, cells)| cells[index].width()).max().unwrap_or(0).min(WIDEST_CELL)
+        let room = |index: usize| {
+            rows.iter().map(|(_, cells)| width(&cells[index])).max().unwrap_or(0).min(WIDEST_CELL)
         };
         let mut shown: Vec<_> =
-            table.columns.iter().enumerate().map(|(index, column)| (index, column, width(index))).collect();
-        while shown.iter().map(|(.., width)| width + GAP.len()).sum::<usize>() > self.style.width
+            table.columns.iter().enumerate().map(|(index, column)| (index, column, room(index))).collect();
+        while shown.iter().map(|(.., room)| room + GAP.len()).sum::<usize>() > self.style.width
             && let Some(sparest) =
                 (0..shown.len()).filter(|&at| shown[at].1.spare > 0).max_by_key(|&at| shown[at].1.spare)
         {
@@ -163,9 +161,9 @@ impl Printer {
         }
         for (look, cells) in &rows {
             let mut line = String::new();
-            for (index, column, width) in &shown {
+            for (index, column, room) in &shown {
                 let (cell, padding) =
-                    (cells[*index].as_str(), " ".repeat(width.saturating_sub(cells[*index].width())));
+                    (cells[*index].as_str(), " ".repeat(room.saturating_sub(width(&cells[*index]))));
                 line.extend(if column.figure { [GAP, &padding, cell] } else { [GAP, cell, &padding] });
             }
             self.line(&[(look, line.trim_end())]);
@@ -190,15 +188,4 @@ fn colour(severity: Option<Severity>) -> &'static str {
         Some(Severity::Warning) => "33",
         Some(Severity::Critical) => "31",
     }
-}
-
-fn wrap(text: &str, room: usize) -> Vec<String> {
-    let mut lines: Vec<String> = Vec::new();
-    for word in text.split(' ') {
-        match lines.last_mut().filter(|line| line.width() + word.width() < room) {
-            Some(line) => line.extend([" ", word]),
-            None => lines.push(word.to_owned()),
-        }
-    }
-    lines
 }
