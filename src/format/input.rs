@@ -65,19 +65,17 @@ pub fn can_be_tailed(head: &[u8], name: &str) -> bool {
         && layout.is_none_or(|layout| layout == Layout::Lines)
 }
 
-/// Whether the start of a file names a memory counter. Folders also hold data sets and configs.
+/// Whether the start of a file names a time and one of our counters. Folders also hold data sets and configs.
 pub fn looks_like_telemetry(stream: Stream<'_>) -> bool {
-    const MARKS: [&str; 5] = [
-        "allocator_allocated_bytes",
-        "device_used_bytes",
-        "memory_allocated",
-        "memory_mb",
-        "\"peak_memory\"",
-    ];
+    const MARKS: [&str; 5] =
+        ["allocator_allocated_bytes", "device_used_bytes", "memory_allocated", "memory_mb", "peak_memory\""];
     let (mut head, Ok(text)) = (Vec::new(), unpack::unpack(stream)) else { return false };
     text.take(HEAD as u64).read_to_end(&mut head).ok();
     head.make_ascii_lowercase();
-    MARKS.iter().any(|mark| memchr::memmem::find(&head, mark.as_bytes()).is_some())
+    let starts_a_word =
+        |at: usize| head[..at].last().is_none_or(|before| *before != b'_' && !before.is_ascii_alphanumeric());
+    let names = |word: &str| memchr::memmem::find_iter(&head, word).any(starts_a_word);
+    MARKS.into_iter().any(names) && (names("timestamp") || names("memory_usage"))
 }
 
 /// The first line that settles the matter does.

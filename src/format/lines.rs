@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use super::limits;
 
 /// Large enough that handing it over costs nothing, and small enough to stay in a core's cache.
-pub const BLOCK: usize = 512 << 10;
+pub const BLOCK: usize = 384 << 10;
 /// A buffer starts this small, since most reads of a followed file bring a line or two.
 const FIRST_BLOCK: usize = 16 << 10;
 

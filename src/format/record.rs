@@ -42,6 +42,7 @@ pub struct Decoded {
 }
 
 impl Reading {
+    #[inline]
     pub(super) fn counters(&mut self) -> [&mut Option<Bytes>; 7] {
         let Self { allocated, reserved, active, inactive, used, free, total } = self;
         [allocated, reserved, active, inactive, used, free, total]
@@ -65,7 +66,7 @@ pub fn decode(fields: &Fields<'_>, defaults: &Defaults, origins: &Origins) -> Re
     let regular = !composed && !matches!(given, Some(Err(_)));
     let ours = given.and_then(Result::ok).unwrap_or_default();
     let kind = fields.first(TYPE_KEYS).map(|key| fields.name(key)).transpose()?.flatten();
-    let kind = kind.map_or(EventKind::Sample, |name| EventKind::from_name(&name));
+    let kind = kind.map_or(EventKind::Sample, |name| read_kind(name.trim()));
     let origin = origin::read(fields, legacy.then_some(&metadata), &metadata, &ours, &kind, defaults)?;
 
     let mut event = Event::new(time, kind, origins.share(origin));
@@ -104,13 +105,22 @@ pub fn decode(fields: &Fields<'_>, defaults: &Defaults, origins: &Origins) -> Re
     event.phase = read_phase(&event.kind, &metadata);
     event.severity = ours.severity.or(event.severity.max(read_severity(&metadata)));
     event.metadata = json;
-    let regular = regular && ours.total.or(ours.free).is_none();
+    let shares_a_key = counter_keys[0] == Some("device_used_bytes");
+    let regular = regular && !shares_a_key && ours.total.or(ours.free).is_none();
     Ok(Decoded { event, counter_keys, change_key, derives_free, regular })
 }
 
 /// `None` unless the time lies between 1970 and 2262.
 pub fn time_from_seconds(seconds: f64) -> Option<Timestamp> {
     (0.0..9.2e9).contains(&seconds).then(|| Timestamp::from_seconds(seconds))
+}
+
+/// A known type is known in any letter case.
+fn read_kind(name: &str) -> EventKind {
+    match EventKind::from_name(&name.to_ascii_lowercase()) {
+        EventKind::Other(_) => EventKind::Other(name.into()),
+        known => known,
+    }
 }
 
 fn read_time(fields: &Fields<'_>) -> Result<Timestamp, String> {

@@ -20,7 +20,7 @@ use crate::model::{Bytes, Event, Extras, Metadata, Origin, PhaseMark, Timestamp}
 
 /// Past any of these, everything is forgotten and learnt anew.
 const MAX_SHAPES: usize = 1024;
-const MAX_ORIGINS: usize = 1 << 16;
+const MAX_ORIGINS: usize = 1 << 17;
 const MAX_LEARNT_LINE: usize = 8 << 10;
 /// Lines that never repeat must not pay for learning: a shape costs this much, and a line earns 1.
 const PRICE: u32 = 32;
@@ -34,8 +34,8 @@ type SetExtra = fn(&mut Extras, u64) -> Option<()>;
 enum Role {
     Nanoseconds,
     Seconds,
-    /// Fills each counter whose bit is set.
-    Counters(u8),
+    /// The counter at this index of `Reading::counters`.
+    Counter(u8),
     Change,
     /// The same, from `metadata.stormlog_tui`, where it cannot be null.
     OurChange,
@@ -150,19 +150,22 @@ impl Shapes {
 impl Shape {
     /// Brings the model up to date with a line, and adds what bears on its origin to `key`.
     /// Each call sets every changing part, so one that gives up half-way does no harm.
+    #[inline]
     fn take_values(&mut self, line: &[u8], values: &[Scalar], key: &mut Vec<u8>) -> Option<()> {
         let model = &mut self.model;
+        let counters = model.reading.counters();
         for (role, value) in self.roles.iter().zip(values) {
             let text = || &line[value.span()];
             match (*role, value.kind) {
                 (Role::Unread, _) => {}
-                (Role::Counters(mask), Kind::Natural | Kind::Null) => {
-                    let size = (value.kind == Kind::Natural).then_some(Bytes(value.number));
-                    for (bit, counter) in model.reading.counters().into_iter().enumerate() {
-                        if mask >> bit & 1 == 1 {
-                            *counter = size;
-                        }
-                    }
+                (Role::Counter(index), Kind::Natural) => {
+                    *counters[usize::from(index)] = Some(Bytes(value.number))
+                }
+                (Role::Counter(index), Kind::Null) => *counters[usize::from(index)] = None,
+                // No JSON text starts with this byte.
+                (Role::Origin, Kind::Natural) => {
+                    key.push(1);
+                    key.extend_from_slice(&value.number.to_le_bytes());
                 }
                 (Role::Origin, _) | (Role::DeviceName, Kind::Text | Kind::Escaped) => {
                     key.extend_from_slice(text());

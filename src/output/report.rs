@@ -60,6 +60,14 @@ impl<'a> Report<'a> {
         series
     }
 
+    /// The phases of the series that has one to blame, or else of the one in most danger.
+    fn telling_phases(&self, most: usize) -> Option<tables::Table> {
+        let blamed =
+            self.findings.iter().filter(|finding| finding.bytes_per_s.is_some() && finding.phase.is_some());
+        let mut candidates = blamed.map(|finding| self.store.series(finding.series)).chain(self.by_danger());
+        candidates.find_map(|series| self.phase_table(series, most))
+    }
+
     /// The one sentence to read if nothing else is, and how grave it is.
     fn headline(&self) -> (Option<Severity>, String) {
         if let Some(worst) = self.findings.first().filter(|worst| worst.severity > Severity::Info) {

@@ -110,7 +110,7 @@ static LINES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
     }
     let odd = [
         json!({ "timestamp": 1.5, "device_used_bytes": 5, "device": "/GPU:1", "metadata": { "total_bytes": 9, "rank": 2, "n": 1 } }),
-        json!({ "timestamp_ns": null, "timestamp": 2, "memory_mb": 1.5, "total_memory": 9, "type": "x", "message": "m", "context": null }),
+        json!({ "timestamp_ns": null, "timestamp": 2, "memory_mb": 1.5, "total_memory": 9, "type": " Peak", "message": "m", "context": null }),
     ];
     let made: Vec<_> = our_events()
         .iter()
@@ -201,7 +201,7 @@ fn a_stream_gives_the_same_in_pieces_of_any_size() {
 #[test]
 fn legacy_keys_fill_only_what_they_say() {
     let event = only(
-        &json!({ "timestamp": 1.5, "memory_mb": 2.5, "device": "/GPU:1", "metadata_host": "a", "total_memory": 99 }),
+        &json!({ "timestamp": 1.5, "memory_mb": 2.5, "device": "/GPU:1", "metadata_host": "a", "type": " SAMPLE", "total_memory": 99 }),
     );
     let expected =
         Reading { allocated: Some(Bytes::kib(2560)), total: Some(Bytes(99)), ..Reading::default() };

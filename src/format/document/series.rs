@@ -8,7 +8,21 @@ use crate::format::python;
 /// The members by which such a document is known.
 pub const KEYS: [&[u8]; 2] = [b"\"timestamps\"", b"\"memory_usage\""];
 
-type Column = Vec<Option<f64>>;
+type Column = Vec<Option<Figure>>;
+
+/// A number, also where it is written as text.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Value")]
+struct Figure(f64);
+
+impl TryFrom<Value> for Figure {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
+        number.filter(|number| number.is_finite()).map(Self).ok_or("a value is not a number")
+    }
+}
 
 #[derive(Deserialize)]
 struct Arrays {
@@ -76,6 +90,7 @@ impl Series {
     pub fn next_record(&mut self, out: &mut Vec<u8>) -> bool {
         for (key, values) in &self.columns {
             let Some(&value) = values.get(self.next) else { return false };
+            let value = value.map(|figure| figure.0);
             let in_bytes = !matches!(*key, "timestamp" | "memory_mb");
             self.record[key] = if in_bytes { json!(value.map(|bytes| bytes as i64)) } else { json!(value) };
         }

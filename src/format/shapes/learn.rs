@@ -110,14 +110,13 @@ impl Learner<'_> {
     }
 
     fn top_role(&self, key: &str) -> Option<Role> {
-        let filled = self.decoded.counter_keys.iter().enumerate().filter(|(_, source)| **source == Some(key));
-        let mask = filled.fold(0, |mask, (bit, _)| mask | 1 << bit);
+        let counter = self.decoded.counter_keys.iter().position(|source| *source == Some(key));
         match key {
             "timestamp_ns" if self.fields.get(key) != Some("null") => Some(Role::Nanoseconds),
             "timestamp" if self.fields.first(TIME_KEYS) == Some(key) => Some(Role::Seconds),
             "datetime" => Some(Role::Unread),
             "memory_mb" => None,
-            _ if mask != 0 => Some(Role::Counters(mask)),
+            _ if counter.is_some() => counter.map(|index| Role::Counter(index as u8)),
             _ if self.decoded.change_key == Some(key) => Some(Role::Change),
             _ if self.fields.first(CONTEXT_KEYS) == Some(key) => Some(Role::Context),
             _ => ORIGIN_KEYS.contains(&key).then_some(Role::Origin),

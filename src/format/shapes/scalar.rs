@@ -33,16 +33,17 @@ impl Scalar {
     pub fn scan(line: &[u8], start: usize) -> Option<Self> {
         let text = &line[start..];
         let (kind, length, number) = match text.first()? {
-            b'0'..=b'9' => number(text)?,
-            b'"' => string(text)?,
-            b'-' => {
-                let (kind, length, number) = number(&text[1..])?;
-                (
-                    if kind == Kind::Natural && number > 0 { Kind::Negative } else { Kind::OtherNumber },
-                    length + 1,
-                    number,
-                )
+            first @ (b'-' | b'0'..=b'9') => {
+                let sign = usize::from(*first == b'-');
+                let (kind, length, number) = number(&text[sign..])?;
+                let kind = match kind {
+                    Kind::Natural if sign == 1 && number > 0 => Kind::Negative,
+                    _ if sign == 1 => Kind::OtherNumber,
+                    _ => kind,
+                };
+                (kind, sign + length, number)
             }
+            b'"' => string(text)?,
             _ if text.starts_with(b"null") => (Kind::Null, 4, 0),
             _ if text.starts_with(b"true") => (Kind::Boolean, 4, 0),
             _ if text.starts_with(b"false") => (Kind::Boolean, 5, 0),
@@ -67,36 +68,42 @@ const fn each_byte(byte: u8) -> u64 {
 /// The next eight bytes, with zeros past the end.
 #[inline]
 fn word(text: &[u8], at: usize) -> u64 {
+    #[cold]
+    fn padded(rest: &[u8]) -> [u8; 8] {
+        std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0))
+    }
     let rest = &text[at..];
-    u64::from_le_bytes(rest.first_chunk().copied().unwrap_or_else(|| {
-        let mut padded = [0; 8];
-        padded[..rest.len()].copy_from_slice(rest);
-        padded
-    }))
+    u64::from_le_bytes(rest.first_chunk().copied().unwrap_or_else(|| padded(rest)))
 }
 
-/// How many digits `text` starts with, and their value modulo 2^64. Takes eight at a time.
+/// How many of the eight bytes at `at` are leading digits, and their value.
 #[inline]
+fn eight_digits(text: &[u8], at: usize) -> (usize, u64) {
+    let bytes = word(text, at) ^ each_byte(b'0');
+    let not_digits = (bytes.wrapping_add(each_byte(0x76)) | bytes) & each_byte(0x80);
+    let count = not_digits.trailing_zeros() / 8;
+    // Digits to pairs, pairs to fours, fours to the whole.
+    let ones = bytes.unbounded_shl(64 - 8 * count);
+    let pairs = (ones.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
+    (count as usize, fours.wrapping_mul(10_000 << 32 | 1) >> 32)
+}
+
+/// How many digits `text` starts with, up to 24, and their value modulo 2^64.
+#[expect(clippy::inline_always, reason = "the call costs a tenth of the decoder's time")]
+#[inline(always)]
 fn digits(text: &[u8]) -> (usize, u64) {
     const POWERS: [u64; 9] = [1, 10, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000];
-    let (mut length, mut value) = (0, 0_u64);
-    loop {
-        let bytes = word(text, length) ^ each_byte(b'0');
-        let not_digits = (bytes.wrapping_add(each_byte(0x76)) | bytes) & each_byte(0x80);
-        let count = not_digits.trailing_zeros() as usize / 8;
-        if count > 0 {
-            // Digits to pairs, pairs to fours, fours to the whole.
-            let ones = bytes << (64 - 8 * count);
-            let pairs = (ones.wrapping_mul(10) + (ones >> 8)) & 0x00ff_00ff_00ff_00ff;
-            let fours = (pairs.wrapping_mul(100) + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
-            let all = (fours.wrapping_mul(10_000) + (fours >> 32)) & 0xffff_ffff;
-            value = value.wrapping_mul(POWERS[count]).wrapping_add(all);
-            length += count;
-        }
+    let mut value = 0_u64;
+    // Fixed offsets let the loads run ahead of the counting.
+    for at in [0, 8, 16] {
+        let (count, more) = eight_digits(text, at);
+        value = value.wrapping_mul(POWERS[count]).wrapping_add(more);
         if count < 8 {
-            return (length, value);
+            return (at + count, value);
         }
     }
+    (24, value)
 }
 
 #[inline]
@@ -113,12 +120,13 @@ fn number(text: &[u8]) -> Option<(Kind, usize, u64)> {
 }
 
 /// Few enough digits are allowed that the number is sure to fit a float.
+#[inline(never)]
 fn other_number(text: &[u8], mut length: usize) -> Option<(Kind, usize, u64)> {
     let more =
         |from: usize, most: usize| Some(digits(&text[from..]).0).filter(|count| (1..=most).contains(count));
-    more(0, 40)?;
+    more(0, 23)?;
     if text.get(length) == Some(&b'.') {
-        length += 1 + more(length + 1, 40)?;
+        length += 1 + more(length + 1, 23)?;
     }
     if matches!(text.get(length), Some(b'e' | b'E')) {
         length += 1 + usize::from(matches!(text.get(length + 1), Some(b'+' | b'-')));
@@ -137,10 +145,11 @@ fn string(text: &[u8]) -> Option<(Kind, usize, u64)> {
         let marks =
             below(bytes ^ each_byte(b'"'), 1) | below(bytes ^ each_byte(b'\\'), 1) | below(bytes, 0x20);
         let marks = (marks | bytes) & each_byte(0x80);
-        at += marks.trailing_zeros() as usize / 8;
         if marks == 0 {
+            at += 8;
             continue;
         }
+        at += marks.trailing_zeros() as usize / 8;
         match text.get(at)? {
             b'"' => return (ascii || str::from_utf8(&text[..at]).is_ok()).then_some((kind, at + 1, 0)),
             b'\\' => (at, kind) = (at + escape_length(&text[at..])?, Kind::Escaped),

@@ -33,6 +33,8 @@ pub struct Trace {
     pub class: &'static str,
     pub line: String,
     pub area: String,
+    /// From each column's highest value down to its lowest, where the floor of a leak shows.
+    pub band: String,
     /// Each column's highest value, for the pointer's readout.
     pub values: Vec<Option<u64>>,
 }
@@ -124,7 +126,7 @@ impl Report<'_> {
     }
 
     fn axes(&self, frame: &Frame, all: &[&Series]) -> Chart {
-        let step = (frame.top / 5.0).log2().ceil().max(0.0).exp2();
+        let step = (frame.top / 7.0).log2().ceil().max(0.0).exp2();
         let sizes = (0..).map(|index| f64::from(index) * step).take_while(|size| *size <= frame.top);
         let sizes = sizes.map(|size| Tick {
             at: share(size, frame.top),
@@ -188,7 +190,7 @@ impl Frame {
 
     /// The line follows each column's highest value, so that no spike is lost. Gaps break it.
     fn trace(&self, name: String, class: &'static str, columns: &[Option<Column>], figure: Figure) -> Trace {
-        let mut runs: Vec<Vec<(f64, f64)>> = Vec::new();
+        let mut runs: Vec<Vec<(f64, Extent)>> = Vec::new();
         let (mut values, mut last) = (vec![None; columns.len()], None);
         for (index, column) in columns.iter().enumerate() {
             let Some(column) = column else { continue };
@@ -204,20 +206,23 @@ impl Frame {
                 None => runs.push(Vec::new()),
             }
             values[index] = Some(extent.high.0);
-            let point = (
-                WIDTH * index as f64 / (COLUMNS - 1) as f64,
-                HEIGHT * (1.0 - extent.high.as_f64() / self.top).max(0.0),
-            );
-            runs.last_mut().into_iter().for_each(|run| run.push(point));
+            let x = WIDTH * index as f64 / (COLUMNS - 1) as f64;
+            runs.last_mut().into_iter().for_each(|run| run.push((x, extent)));
         }
-        let (mut line, mut area) = (String::new(), String::new());
+        let point =
+            |x: f64, size: Bytes| format!("{x:.1} {:.1}", HEIGHT * (1.0 - size.as_f64() / self.top).max(0.0));
+        let (mut line, mut area, mut band) = (String::new(), String::new(), String::new());
         for run in runs {
-            let points: Vec<_> = run.iter().map(|(x, y)| format!("{x:.1} {y:.1}")).collect();
+            let highs = run.iter().map(|(x, extent)| point(*x, extent.high)).collect::<Vec<_>>().join(" ");
             // The step of no length draws a lone point as a dot.
-            write!(line, "M{}h0", points.join(" ")).ok();
-            write!(area, "M{:.1} {HEIGHT} {}V{HEIGHT}Z", run[0].0, points.join(" ")).ok();
+            write!(line, "M{highs}h0").ok();
+            write!(area, "M{:.1} {HEIGHT} {highs}V{HEIGHT}Z", run[0].0).ok();
+            if run.iter().any(|(_, extent)| extent.high.as_f64() - extent.low.as_f64() > self.top / 100.0) {
+                let lows: Vec<_> = run.iter().rev().map(|(x, extent)| point(*x, extent.low)).collect();
+                write!(band, "M{highs} {}Z", lows.join(" ")).ok();
+            }
         }
-        Trace { name, class, line, area, values }
+        Trace { name, class, line, area, band, values }
     }
 }
 

@@ -29,7 +29,7 @@ struct Page<'a> {
     panels: Vec<Panel>,
     /// How many series have no chart of their own.
     uncharted: usize,
-    tables: [Table; 2],
+    tables: Vec<Table>,
 }
 
 struct Tile {
@@ -40,8 +40,6 @@ struct Tile {
 
 struct Panel {
     anchor: usize,
-    /// Whether its series is the one in most danger.
-    leads: bool,
     title: String,
     note: String,
     chart: Chart,
@@ -49,6 +47,22 @@ struct Panel {
 }
 
 impl Panel {
+    /// Names with their classes. Series that are all drawn alike share one entry.
+    fn legend(&self) -> Vec<(String, &str)> {
+        let (peers, named): (Vec<_>, Vec<_>) =
+            self.chart.traces.iter().rev().partition(|trace| trace.class == "peer");
+        let peers = match peers[..] {
+            [] => None,
+            [only] => Some(tidy(&only.name)),
+            _ => Some(format!("{} with no risk", peers.len())),
+        };
+        named
+            .iter()
+            .map(|trace| (tidy(&trace.name), trace.class))
+            .chain(peers.map(|name| (name, "peer")))
+            .collect()
+    }
+
     /// What the script needs to read out values under the pointer.
     fn readout(&self) -> Value {
         let traces = self
@@ -73,6 +87,14 @@ fn tidy(text: &str) -> String {
     clean(text).into_owned()
 }
 
+/// The stretches of a sentence, each with whether it stood between backticks.
+fn stretches(text: &str) -> Vec<(String, bool)> {
+    if !text.matches('`').count().is_multiple_of(2) {
+        return vec![(tidy(text), false)];
+    }
+    text.split('`').enumerate().map(|(index, part)| (tidy(part), index % 2 == 1)).collect()
+}
+
 fn class(severity: Option<Severity>) -> &'static str {
     severity.map_or("fine", Severity::name)
 }
@@ -86,7 +108,6 @@ impl Report<'_> {
         let compared = &devices[..devices.len().min(COMPARED)];
         let comparison = self.comparison_chart(compared).filter(|_| compared.len() > 1).map(|chart| Panel {
             anchor: usize::MAX,
-            leads: false,
             title: "Side by side".to_owned(),
             note: if compared.len() == devices.len() {
                 format!("{} series", devices.len())
@@ -100,7 +121,6 @@ impl Report<'_> {
             let totals = series.totals?;
             Some(Panel {
                 anchor: series.id.0,
-                leads: series.id == measured[0].id,
                 title: title(series),
                 note: format!(
                     "peak {} · average {} · minimum {}",
@@ -109,7 +129,7 @@ impl Report<'_> {
                     totals.minimum
                 ),
                 chart: self.series_chart(series)?,
-                phases: self.phase_table(series, PHASES),
+                phases: self.phase_table(series, PHASES).filter(|_| measured.len() > 1),
             })
         });
         let (severity, headline) = self.headline();
@@ -123,7 +143,14 @@ impl Report<'_> {
             comparison,
             panels: panels.collect(),
             uncharted: measured.len().saturating_sub(CHARTS),
-            tables: [self.device_table(ROWS, false), self.session_table(ROWS)],
+            tables: [
+                self.telling_phases(PHASES),
+                Some(self.device_table(ROWS, false)),
+                Some(self.session_table(ROWS)),
+            ]
+            .into_iter()
+            .flatten()
+            .collect(),
         };
         page.render()
     }

@@ -8,7 +8,7 @@ use crate::model::{Finding, Severity};
 use crate::store::Series;
 
 const TREND_WIDTH: usize = 16;
-const TREND_MARKS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+const TREND_MARKS: [char; 7] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇'];
 
 pub struct Column {
     pub name: &'static str,
@@ -176,17 +176,18 @@ impl Report<'_> {
         types.into_iter().map(|(kind, count)| (kind.name(), grouped(*count))).collect()
     }
 
-    /// The series' peaks over the whole recording, from zero to its own peak.
+    /// The series' peaks over the whole recording, within its own range.
     fn trend(&self, series: &Series) -> String {
         let Some(((from, to), totals)) = self.store.span().zip(series.totals) else { return String::new() };
-        let width = TREND_WIDTH.min(totals.points as usize);
-        let marks = series.history.columns(from, to, width).into_iter().map(|column| {
-            let share = column
-                .and_then(|column| column.pressing())
-                .map(|extent| extent.high.share_of(totals.peak).unwrap_or(0.0));
-            share.map_or(' ', |share| TREND_MARKS[((share * 7.0).round() as usize).min(7)])
-        });
-        marks.collect()
+        let columns = series.history.columns(from, to, TREND_WIDTH.min(totals.points as usize));
+        let peaks: Vec<_> =
+            columns.iter().map(|column| Some(column.as_ref()?.pressing()?.high.as_f64())).collect();
+        let low = peaks.iter().flatten().copied().fold(f64::INFINITY, f64::min);
+        // Jitter must look flat, so the range is never less than a quarter of the peak.
+        let range = (totals.peak.as_f64() - low).max(totals.peak.as_f64() / 4.0).max(1.0);
+        let top = TREND_MARKS.len() - 1;
+        let mark = |peak: f64| TREND_MARKS[(((peak - low) / range * top as f64).round() as usize).min(top)];
+        peaks.into_iter().map(|peak| peak.map_or(' ', mark)).collect()
     }
 }
 

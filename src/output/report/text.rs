@@ -49,8 +49,7 @@ impl Report<'_> {
         if let Some(account) = account {
             printer.out.extend(["\n", &account]);
         }
-        if let Some(phases) = self.by_danger().into_iter().find_map(|series| self.phase_table(series, PHASES))
-        {
+        if let Some(phases) = self.telling_phases(PHASES) {
             printer.table(&phases);
         }
         if !self.store.sessions().is_empty() {

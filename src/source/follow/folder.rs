@@ -187,12 +187,12 @@ impl Folder {
                 (self.kind, self.files) =
                     (Kind::Bundle, vec![Tail::of_bundle(Bundle::open(&self.path), reader)]);
             }
-            return Ok(());
+        } else {
+            if holds(manifest::NAME) {
+                self.read_manifest(reader);
+            }
+            self.adopt_files(&files, is_new, search);
         }
-        if holds(manifest::NAME) {
-            self.read_manifest(reader);
-        }
-        self.adopt_files(&files, is_new, search);
         self.adopt_folders(folders, search, reader);
         Ok(())
     }

@@ -11,7 +11,7 @@ use crate::model::{Event, SourceState, SourceStatus};
 use crate::source::{Feed, Update};
 
 /// A send waits for this many events, and a larger batch than the second figure is split.
-const FEW_EVENTS: usize = 256;
+const FEW_EVENTS: usize = 128;
 const MOST_EVENTS: usize = 2048;
 const PROGRESS_EVERY: Duration = Duration::from_millis(50);
 /// Problems past this many are only counted.
