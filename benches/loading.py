@@ -171,7 +171,7 @@ def measure(bench: Bench) -> Iterator[Row]:
     real = real_recording(bench)
     seconds, events = report(bench, real)
     yield Row(
-        f"Real PyTorch runs, repeated to {events:,} events of {real.stat().st_size // events:,} bytes",
+        f"Real PyTorch runs, repeated: {events:,} lines of {real.stat().st_size // events:,} bytes",
         speed(real, seconds),
         f"DuckDB: {speed(real, peer(DUCKDB, real, events))}",
     )

@@ -108,7 +108,7 @@ impl Decoder {
         }
         let line = str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::Borrowed);
         let Some(start) = line.find('{') else {
-            return if is_filler(&line) { Ok(()) } else { Err("not a JSON record".into()) };
+            return if is_filler(&line) { Ok(()) } else { Err("not a record".into()) };
         };
         let line = &line[start..];
         if nests_too_deeply(line.as_bytes()) {

@@ -89,14 +89,15 @@ fn recognise(head: &[u8], name: &str, ended: bool) -> Option<Layout> {
         let opening = rest.get(1..).unwrap_or_default().trim_ascii_start().first();
         match line.trim_ascii() {
             [] => {}
-            [b'['] | [b'{'] => return Some(Layout::Document(start)),
+            [b'[' | b'{'] => return Some(Layout::Document(start)),
             [b'[', ..] if matches!(opening, Some(b'{' | b'[' | b']')) => {
                 return Some(Layout::Document(start));
             }
             json @ [b'{', ..] if opening == Some(&b'"') => {
                 let continued = json.ends_with(b",")
                     && matches!(head[start + line.len()..].trim_ascii_start(), [b'"', ..]);
-                let endless = line.len() + start >= HEAD && unpacked_name(name).ends_with(".json");
+                let endless = line.len() + start >= HEAD
+                    && Path::new(unpacked_name(name)).extension() == Some("json".as_ref());
                 let document = continued || endless || document::names_a_series(json);
                 return Some(if document { Layout::Document(start) } else { Layout::Lines });
             }

@@ -66,7 +66,7 @@ struct Shape {
 
 pub struct Shapes {
     trie: Trie,
-    shapes: Vec<Shape>,
+    known: Vec<Shape>,
     /// By shape, file and the text of the values that bear on the origin.
     origins: HashMap<Box<[u8]>, Arc<Origin>>,
     values: Vec<Scalar>,
@@ -80,7 +80,7 @@ impl Default for Shapes {
     fn default() -> Self {
         Self {
             trie: Trie::default(),
-            shapes: Vec::new(),
+            known: Vec::new(),
             origins: HashMap::default(),
             values: Vec::new(),
             key: Vec::new(),
@@ -102,7 +102,7 @@ impl Shapes {
             [b'\r', b'\n', ..] => length + 2,
             _ => return None,
         };
-        let shape = &mut self.shapes[index];
+        let shape = &mut self.known[index];
         self.key.clear();
         self.key.extend_from_slice(&(defaults.serial << 16 | index as u64).to_le_bytes());
         shape.take_values(text, &self.values, &mut self.key)?;
@@ -135,13 +135,13 @@ impl Shapes {
             self.origins.insert(self.key.as_slice().into(), Arc::clone(&decoded.event.origin));
         } else if self.credit >= PRICE && json.len() <= MAX_LEARNT_LINE && decoded.regular {
             self.credit -= PRICE;
-            if self.shapes.len() >= MAX_SHAPES {
+            if self.known.len() >= MAX_SHAPES {
                 *self = Self { credit: self.credit, ..Self::default() };
             }
             if let Some((shape, gaps)) = learn::shape(json, fields, decoded)
-                && self.trie.insert(json.as_bytes(), &gaps, self.shapes.len())
+                && self.trie.insert(json.as_bytes(), &gaps, self.known.len())
             {
-                self.shapes.push(shape);
+                self.known.push(shape);
             }
         }
     }
@@ -159,7 +159,7 @@ impl Shape {
             match (*role, value.kind) {
                 (Role::Unread, _) => {}
                 (Role::Counter(index), Kind::Natural) => {
-                    *counters[usize::from(index)] = Some(Bytes(value.number))
+                    *counters[usize::from(index)] = Some(Bytes(value.number));
                 }
                 (Role::Counter(index), Kind::Null) => *counters[usize::from(index)] = None,
                 // No JSON text starts with this byte.
@@ -177,7 +177,7 @@ impl Shape {
                 }
                 (Role::Change | Role::OurChange, Kind::Natural) => model.change = Some(value.number as i64),
                 (Role::Change | Role::OurChange, Kind::Negative) => {
-                    model.change = Some(-(value.number as i64))
+                    model.change = Some(-(value.number as i64));
                 }
                 (Role::Change, Kind::Null) => model.change = None,
                 (Role::Context, Kind::Null) => model.context = None,
@@ -192,7 +192,7 @@ impl Shape {
                     model.phase.as_mut()?.scope = PhaseMark::scope_of(&line[value.inside_quotes()]);
                 }
                 (Role::Extra(set), Kind::Natural) => {
-                    set(Arc::make_mut(model.extras.as_mut()?), value.number)?
+                    set(Arc::make_mut(model.extras.as_mut()?), value.number)?;
                 }
                 _ => return None,
             }

@@ -174,7 +174,7 @@ impl<R: Read> Table<R> {
                     out.extend_from_slice(self.metadata.1.as_deref().unwrap_or("{}").as_bytes());
                 }
                 Content::Literal => {
-                    write!(out, "{}", literal(trimmed).unwrap_or_else(|| Value::from(trimmed).to_string()))?
+                    write!(out, "{}", literal(trimmed).unwrap_or_else(|| Value::from(trimmed).to_string()))?;
                 }
                 Content::Context | Content::Name => {
                     let text = if *content == Content::Name { trimmed } else { &cell };
@@ -200,19 +200,14 @@ impl<R: Read + Send> Convert for Table<R> {
             if self.row.iter().all(is_blank) || self.row == self.header {
                 continue;
             }
-            let named =
-                self.columns.iter().rposition(|(name, _)| !name.is_empty()).map_or(0, |last| last + 1);
             let overflows = !self.row.iter().skip(self.columns.len()).all(is_blank);
-            // Spreadsheets leave out empty cells at a row's end, but a number there may be cut short.
-            let cut = self.row.len() < named
-                && self.columns[self.row.len() - 1..named]
-                    .iter()
-                    .any(|(_, content)| *content == Content::Integer)
-                && self.columns[self.row.len()..named]
-                    .iter()
-                    .any(|(_, content)| matches!(content, Content::Integer | Content::Metadata));
+            // Spreadsheets leave out empty cells at a row's end, but a row that lacks figures may be torn.
+            let mut missing = self.columns.iter().skip(self.row.len());
+            let cut = missing
+                .any(|(_, content)| matches!(content, Content::Integer | Content::Float | Content::Metadata));
             if overflows || cut {
                 self.ragged = Some(self.ragged.map_or((line, 1), |(first, count)| (first, count + 1)));
+                // Text that is no record, so that the decoder counts the line as skipped.
                 out.extend_from_slice(b"ragged");
             } else {
                 self.write_row(line, out)?;

@@ -54,11 +54,13 @@ impl Follow {
 impl Source for Follow {
     fn start(&mut self, feed: Feed) {
         let (paths, manner) = (self.paths.clone(), self.manner);
-        spawn(name_of(&paths), feed, move |feed| match manner {
-            Manner::Once => {
-                read(&paths, feed).map(|()| drop(feed.status(&name_of(&paths), SourceState::Ended)))
+        spawn(name_of(&paths), feed, move |feed| {
+            if manner != Manner::Once {
+                return follow(&paths, feed, manner == Manner::Tail);
             }
-            _ => follow(&paths, feed, manner == Manner::Tail),
+            read(&paths, feed)?;
+            feed.status(&name_of(&paths), SourceState::Ended);
+            Ok(())
         });
     }
 }

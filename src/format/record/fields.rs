@@ -41,11 +41,12 @@ impl<'a> Fields<'a> {
 
     /// A string's text, or any other value as it is written.
     pub fn text(&self, key: &str) -> Result<Option<String>, String> {
-        let read = |json: &str| match json.starts_with('"') {
-            true => serde_json::from_str(json).map_err(|error| format!("`{key}` cannot be read: {error}")),
-            false => Ok(json.to_owned()),
-        };
-        self.known(key).map(read).transpose()
+        match self.known(key) {
+            Some(json) if json.starts_with('"') => {
+                serde_json::from_str(json).map_err(|error| format!("`{key}` cannot be read: {error}"))
+            }
+            other => Ok(other.map(str::to_owned)),
+        }
     }
 
     /// A short text. A blank one is unknown.
@@ -70,23 +71,8 @@ impl<'a> Fields<'a> {
     pub fn whole<T: TryFrom<i64>>(&self, key: &str) -> Result<Option<T>, String> {
         let Some(json) = self.known(key) else { return Ok(None) };
         let digits = json.trim_matches('"');
-        let number = match digits.strip_suffix(".0").unwrap_or(digits).parse::<i64>() {
-            Ok(number) => number,
-            Err(_) => {
-                let float = self.float(key)?.unwrap_or(f64::NAN);
-                let written =
-                    digits.bytes().take_while(|byte| !b"eE".contains(byte)).filter(u8::is_ascii_digit);
-                match float.abs() {
-                    _ if float.fract() != 0.0 => return Err(wrong(key, json, "not a whole number")),
-                    9.2e18.. => return Err(wrong(key, json, "out of range")),
-                    // A tool that holds numbers as floats keeps 15 digits or more.
-                    EXACT_FLOAT.. if written.count() < 13 => {
-                        return Err(wrong(key, json, "rounded, so its precision is lost"));
-                    }
-                    _ => float as i64,
-                }
-            }
-        };
+        let exact = digits.strip_suffix(".0").unwrap_or(digits).parse::<i64>();
+        let number = exact.or_else(|_| whole_float(digits).map_err(|fault| wrong(key, json, fault)))?;
         T::try_from(number).map(Some).map_err(|_| wrong(key, json, "out of range"))
     }
 
@@ -102,6 +88,19 @@ impl<'a> Fields<'a> {
 
     fn known(&self, key: &str) -> Option<&'a str> {
         self.get(key).filter(|json| *json != "null")
+    }
+}
+
+/// The error says what the text is instead.
+fn whole_float(text: &str) -> Result<i64, &'static str> {
+    let float = text.parse::<f64>().map_err(|_| "not a number")?;
+    let digits = text.bytes().take_while(|byte| !b"eE".contains(byte)).filter(u8::is_ascii_digit);
+    match float.abs() {
+        _ if float.fract() != 0.0 => Err("not a whole number"),
+        9.2e18.. => Err("out of range"),
+        // A tool that holds numbers as floats keeps about 15 digits.
+        EXACT_FLOAT.. if digits.count() < 13 => Err("rounded, so its precision is lost"),
+        _ => Ok(float as i64),
     }
 }
 

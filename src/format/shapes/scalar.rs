@@ -90,7 +90,6 @@ fn eight_digits(text: &[u8], at: usize) -> (usize, u64) {
 }
 
 /// How many digits `text` starts with, up to 24, and their value modulo 2^64.
-#[expect(clippy::inline_always, reason = "the call costs a tenth of the decoder's time")]
 #[inline(always)]
 fn digits(text: &[u8]) -> (usize, u64) {
     const POWERS: [u64; 9] = [1, 10, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000];

@@ -59,7 +59,8 @@ struct Limit<'a> {
     rank: u32,
     pool: Pool,
     peak_used: Option<Bytes>,
-    limit_bytes: Option<Bytes>,
+    #[serde(rename = "limit_bytes")]
+    size: Option<Bytes>,
 }
 
 #[derive(Serialize)]
@@ -86,7 +87,8 @@ struct Phase<'a> {
     #[serde(flatten)]
     place: Place<'a>,
     session_id: Option<&'a str>,
-    phase: std::sync::Arc<str>,
+    #[serde(rename = "phase")]
+    path: std::sync::Arc<str>,
     count: u64,
     seconds: f64,
     peak_bytes: Option<Bytes>,
@@ -124,7 +126,7 @@ impl Report<'_> {
         (self.phases)(series.id).into_iter().map(|figures| Phase {
             place: place(&series.origin),
             session_id: series.origin.session.name(),
-            phase: figures.path,
+            path: figures.path,
             count: figures.count,
             seconds: figures.time.as_secs_f64(),
             peak_bytes: figures.peak,
@@ -160,10 +162,10 @@ fn limits(all: &[Series]) -> Vec<Limit<'_>> {
             rank,
             pool,
             peak_used: None,
-            limit_bytes: None,
+            size: None,
         });
         row.peak_used = row.peak_used.max(series.totals.map(|totals| totals.peak));
-        row.limit_bytes = series.latest.and_then(|latest| latest.limit).or(row.limit_bytes);
+        row.size = series.latest.and_then(|latest| latest.limit).or(row.size);
     }
     limits.into_values().collect()
 }

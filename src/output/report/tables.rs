@@ -51,7 +51,9 @@ impl Table {
         for index in (0..columns.len()).rev() {
             if rows.iter().all(|row| row.cells[index].is_empty()) {
                 columns.remove(index);
-                rows.iter_mut().for_each(|row| drop(row.cells.remove(index)));
+                for row in &mut rows {
+                    row.cells.remove(index);
+                }
             }
         }
         let more =

@@ -64,7 +64,7 @@ impl Report<'_> {
         if !self.warnings.is_empty() {
             printer.heading("Warnings");
             self.warnings.iter().for_each(|warning| {
-                printer.line(&[(PLAIN, GAP), (colour(Some(Severity::Warning)), "▲ "), (PLAIN, warning)])
+                printer.line(&[(PLAIN, GAP), (colour(Some(Severity::Warning)), "▲ "), (PLAIN, warning)]);
             });
             self.skipped
                 .iter()

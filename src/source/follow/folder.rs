@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::ffi::OsString;
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use foldhash::HashSet;
+use rustix::fs::{Mode, OFlags, open};
 
 use super::names::{is_companion, reading_order, role_of, rotation};
 use super::position::Position;
@@ -24,6 +26,8 @@ pub const MAX_PLACES: usize = 200_000;
 const RETIRED: usize = 8;
 /// What is unlikely to have changed, such as an old segment, is looked at on one pass in this many.
 const SELDOM: u32 = 8;
+/// A folder with more entries, such as a data set, is only listed when its stamp has changed.
+const LARGE: usize = 256;
 
 /// What a search has met, over all the folders of a source.
 #[derive(Default)]
@@ -63,6 +67,8 @@ pub struct Folder {
     due: bool,
     /// A change within one tick of the clock leaves the stamp as it was, so it is listed twice.
     listings_owed: u8,
+    entries: usize,
+    manifest: Option<Stamp>,
     grew: bool,
     passes: u32,
     depth: usize,
@@ -81,6 +87,8 @@ impl Folder {
             folders: Vec::new(),
             due: true,
             listings_owed: 0,
+            entries: 0,
+            manifest: None,
             grew: false,
             passes: 0,
             depth,
@@ -168,13 +176,15 @@ impl Folder {
     }
 
     fn list_if_changed(&mut self, search: &mut Search, reader: &mut Reader) -> io::Result<()> {
-        let stamp = Stamp::from(&self.path.metadata()?);
+        // Opening, unlike `stat`, makes NFS ask its server.
+        let stamp = Stamp::from(
+            &File::from(open(&self.path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?).metadata()?,
+        );
         let is_new = self.stamp.is_none();
         if self.stamp.replace(stamp) != Some(stamp) {
             self.listings_owed = 2;
         }
-        // NFS may serve a stale stamp, but not a stale listing.
-        let trusted = search.crowded && self.kind != Kind::Plain && !self.passes.is_multiple_of(SELDOM);
+        let trusted = self.entries > LARGE || search.crowded && !self.passes.is_multiple_of(SELDOM);
         if self.listings_owed == 0 && trusted {
             return Ok(());
         }
@@ -198,7 +208,7 @@ impl Folder {
     }
 
     /// The names of the files and of the folders that are worth a look.
-    fn list(&self, search: &mut Search) -> io::Result<(BTreeSet<OsString>, BTreeSet<OsString>)> {
+    fn list(&mut self, search: &mut Search) -> io::Result<(BTreeSet<OsString>, BTreeSet<OsString>)> {
         let (mut files, mut folders) = (BTreeSet::new(), BTreeSet::new());
         let known = std::cell::LazyCell::new(|| {
             let paths = self
@@ -208,7 +218,9 @@ impl Folder {
                 .chain(self.folders.iter().map(|folder| &folder.path));
             paths.filter_map(|path| path.file_name()).collect::<HashSet<_>>()
         });
+        self.entries = 0;
         for entry in self.path.read_dir()?.flatten() {
+            self.entries += 1;
             let (name, Ok(kind)) = (entry.file_name(), entry.file_type()) else { continue };
             let text = name.to_string_lossy();
             let is_folder = kind.is_dir() || kind.is_symlink() && entry.path().is_dir();
@@ -227,6 +239,10 @@ impl Folder {
 
     fn read_manifest(&mut self, reader: &mut Reader) {
         let Some(path) = input::find(&self.path, manifest::NAME) else { return };
+        let stamp = path.metadata().ok().as_ref().map(Stamp::from);
+        if std::mem::replace(&mut self.manifest, stamp) == stamp {
+            return;
+        }
         let Ok(Some(sessions)) = manifest::read_sessions(&path) else { return };
         let news =
             sessions.iter().enumerate().filter(|(index, session)| self.sessions.get(*index) != Some(session));
@@ -275,6 +291,10 @@ impl Folder {
             .extract_if(.., |folder| folder.path.file_name().is_none_or(|name| !names.remove(name)));
         gone.for_each(|mut folder| folder.close(reader));
         let room = if self.depth < MAX_DEPTH { MAX_PLACES.saturating_sub(search.places) } else { 0 };
+        if let Some(name) = names.first().filter(|_| self.depth == MAX_DEPTH) {
+            let why = format!("not searched: it is deeper than the limit of {MAX_DEPTH} folders");
+            reader.outlet.problem(&self.path.join(name).to_string_lossy(), Some(&why));
+        }
         if names.is_empty() || room == 0 {
             return;
         }

@@ -104,7 +104,7 @@ impl Outlet {
         match self.waiting.last_mut() {
             _ if events.is_empty() => {}
             Some(Update::Events { events: earlier, live: same }) if *same == live => {
-                earlier.append(&mut events)
+                earlier.append(&mut events);
             }
             _ => self.waiting.push(Update::Events { events, live }),
         }

@@ -87,7 +87,7 @@ impl Roots {
         for root in &self.roots {
             match &root.found {
                 Found::Folder(top) => top.visit(&mut |folder| {
-                    watched.extend(folder.stamp.map(|stamp| (&*folder.path, Some(stamp.identity))))
+                    watched.extend(folder.stamp.map(|stamp| (&*folder.path, Some(stamp.identity))));
                 }),
                 _ => watched.push((&*root.path, None)),
             }
@@ -131,7 +131,7 @@ impl Roots {
                 Standing::Read(None) => {}
                 Standing::Read(Some(caveat)) => outlet.problem(&path, Some(&caveat)),
                 Standing::Blank if any_read || is_recording => {
-                    outlet.problem(&path, Some("it holds no records"))
+                    outlet.problem(&path, Some("it holds no records"));
                 }
                 Standing::Blank | Standing::Missing => return Err(format!("{path}: {}", root.emptiness())),
                 Standing::Unusable(why) => return Err(format!("{path}: {why}")),

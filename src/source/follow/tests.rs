@@ -86,7 +86,7 @@ impl Stepped {
     #[track_caller]
     fn expect(&mut self, expected: Range<u64>) {
         let updates = self.pass();
-        assert_eq!(updates.iter().flat_map(numbers).collect::<Vec<_>>(), Vec::from_iter(expected));
+        assert_eq!(updates.iter().flat_map(numbers).collect::<Vec<_>>(), expected.collect::<Vec<_>>());
         assert!(!updates.iter().any(|update| matches!(update, Update::Skipped { .. })), "{updates:?}");
     }
 }
@@ -240,7 +240,7 @@ fn with_no_notification_new_lines_and_ranks_appear_within_two_seconds() {
     disk.append("rank0/segment-000001.jsonl", &lines(0..1));
     let (sender, updates) = mpsc::channel();
     let feed = feed(move |more| {
-        more.iter().flat_map(numbers).for_each(|number| sender.send(number).unwrap_or_default())
+        more.iter().flat_map(numbers).for_each(|number| sender.send(number).unwrap_or_default());
     });
     Follow { paths: vec![disk.path("")], manner: Manner::Poll }.start(feed.clone());
     let next = || updates.recv_timeout(Duration::from_secs(30)).unwrap();

@@ -5,6 +5,8 @@ use serde_json::{Value, json};
 use super::{FIELDS, expected, home_with, item, jsonl, put, record};
 use crate::support::Home;
 
+type Keeps<'a> = &'a dyn Fn(&Value) -> bool;
+
 fn exported(home: &Home, arguments: &[&str]) -> Vec<Value> {
     let run = home.run(&[&["export", "-o", "out.json"], arguments].concat());
     assert_eq!(run.code, Some(0), "{run:?}");
@@ -34,7 +36,7 @@ fn each_filter_keeps_what_it_names() {
     let time = |record: &Value| record["timestamp_ns"].as_i64().unwrap();
     let (middle, session) = (time(&all[10]), all[30]["session_id"].as_str().unwrap());
     let as_text = jiff::Timestamp::from_nanosecond(middle.into()).unwrap().to_string();
-    let cases: [(&[&str], &dyn Fn(&Value) -> bool); 6] = [
+    let cases: [(&[&str], Keeps<'_>); 6] = [
         (&["--rank", "1,3"], &|record| record["rank"] == 1 || record["rank"] == 3),
         (&["--device", "-1,1", "--type", "sample"], &|record| {
             record["device_id"] == 1 && record["event_type"] == "sample"

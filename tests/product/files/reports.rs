@@ -120,7 +120,9 @@ fn outside_text_stays_text_and_ascii_is_kept_to() {
     const NASTY: &str = "é\x1b[2J\x1b]0;x\x07\u{9b}\r\n\t\u{202e}<script>alert(1)</script>";
     let records = (0..3).map(|second| {
         let mut record = record(second, 990);
-        ["host", "session_id", "context", "job_id"].iter().for_each(|key| record[key] = json!(NASTY));
+        for key in ["host", "session_id", "context", "job_id"] {
+            record[key] = json!(NASTY);
+        }
         record["metadata"] = json!({ "backend": NASTY });
         record["event_type"] = json!(if second == 1 { NASTY } else { "sample" });
         record
@@ -151,7 +153,7 @@ fn an_input_of_no_use_is_an_error_that_says_what_was_expected() {
     put(&home, "units.json", json!({ "timestamps": [1], "memory_usage": [2] }).to_string());
     for (path, cause) in [
         ("empty.jsonl", "expected stormlog telemetry"),
-        ("notes.jsonl", "line 1: not a JSON record"),
+        ("notes.jsonl", "line 1: not a record"),
         ("config.json", "no memory counter"),
         ("folder", "expected stormlog telemetry"),
         ("book.csv", "save the sheet as CSV"),
