@@ -133,7 +133,12 @@ impl Analyst {
     /// Takes in new series and changed levels.
     fn catch_up(&mut self, store: &Store, thresholds: &Thresholds, alerts: &mut Alerts) {
         for series in &store.all()[self.watches.len()..] {
-            self.watches.push(Watch::new(series, *thresholds.of(&series.origin)));
+            let mut watch = Watch::new(series, *thresholds.of(&series.origin));
+            watch.among_hosts = self.watches.first().is_some_and(|first| first.among_hosts);
+            if !watch.among_hosts && series.origin.host != store.all()[0].origin.host {
+                self.watches.iter_mut().chain([&mut watch]).for_each(|watch| watch.among_hosts = true);
+            }
+            self.watches.push(watch);
         }
         if *thresholds != self.thresholds {
             (self.thresholds, self.changed_since_review) = (thresholds.clone(), true);
@@ -147,8 +152,11 @@ impl Analyst {
         for (series, watch) in store.all().iter().zip(&mut self.watches) {
             watch.life = Life::of(series, watch, store);
         }
-        for job in self.peers.groups.iter().filter(|group| group.is_job) {
-            for (rank, lead) in life::vanished(&job.members, &self.watches, store, now) {
+        for job in self.peers.groups.iter_mut().filter(|group| group.is_job) {
+            let vanished = life::vanished(&job.members, &self.watches, store, now);
+            let first = vanished.iter().max_by(|a, b| a.1.total_cmp(&b.1));
+            job.first_to_die = first.filter(|_| vanished.len() > 1).map(|&(rank, _)| rank);
+            for (rank, lead) in vanished {
                 self.watches[rank.0].life = Life::Vanished(lead);
             }
         }
@@ -157,8 +165,11 @@ impl Analyst {
     fn judge_leaks(&mut self, store: &Store) {
         for id in store.all().iter().map(|series| series.id) {
             let neighbours = self.peers.neighbours(id).map(|peer| &self.watches[peer.0]);
-            let leak = Leak::find(&self.watches[id.0], neighbours);
+            let leak = Leak::find(store.series(id), &self.watches[id.0], neighbours);
             self.watches[id.0].set_leak(leak);
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

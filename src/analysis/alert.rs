@@ -3,7 +3,7 @@
 use super::latch::Latch;
 use super::life::Life;
 use super::pressure::Mark;
-use super::watch::Watch;
+use super::watch::{Watch, is_host_memory};
 use super::{Alerts, findings};
 use crate::model::text::{percent, span};
 use crate::model::{Alert, AlertKind, Level, Levels, Now, Severity, Timestamp};
@@ -22,9 +22,9 @@ pub fn review(
     alerts: &mut Alerts,
 ) {
     let mut raise = |kind, severity, time, message| {
-        alerts.push((series.id, about(series, kind, severity, time, message)))
+        alerts.push((series.id, about(series, kind, severity, time, message)));
     };
-    let is_back = || format!("{} is sending again", series.origin.subject());
+    let is_back = |watch: &Watch| format!("{} is sending again", watch.subject(series));
     match (life_before, watch.life) {
         (Life::Vanished(_), Life::Vanished(_)) => {}
         (_, Life::Vanished(_)) => {
@@ -36,17 +36,17 @@ pub fn review(
             );
         }
         (Life::Vanished(_), Life::Running | Life::Stopped) => {
-            raise(AlertKind::Died, Severity::Info, watch.clock.wall(), is_back());
+            raise(AlertKind::Died, Severity::Info, watch.clock.wall(), is_back(watch));
         }
         _ => {}
     }
     let silent = watch.pulse.seen_alive && findings::silent::applies(series, watch, store);
     match (std::mem::replace(&mut watch.silent_alert, silent), silent) {
         (false, true) => {
-            raise(AlertKind::Silent, Severity::Warning, now.wall, findings::silent::message(series, watch))
+            raise(AlertKind::Silent, Severity::Warning, now.wall, findings::silent::message(series, watch));
         }
         (true, false) if watch.life == Life::Running => {
-            raise(AlertKind::Silent, Severity::Info, watch.clock.wall(), is_back())
+            raise(AlertKind::Silent, Severity::Info, watch.clock.wall(), is_back(watch));
         }
         _ => {}
     }
@@ -64,7 +64,7 @@ fn time_to_oom(series: &Series, watch: &mut Watch) -> Option<Alert> {
         watch.leak.as_ref().and_then(|leak| leak.forecast).map(|forecast| forecast.likely.as_secs_f64());
     let within = |margin: f64| left.is_some_and(|left| left < margin * level.as_secs_f64());
     watch.leak_alert.advance(within(1.0), !within(FORECAST_MARGIN), watch.clock.seconds());
-    let subject = || series.origin.subject();
+    let subject = || watch.subject(series);
     let (severity, message) = match (was_up, watch.leak_alert.is_up(), &watch.leak) {
         (false, true, Some(leak)) => (Severity::Warning, findings::leak::message(series, watch, leak)),
         (true, false, None) => (Severity::Info, format!("{} has stopped growing", subject())),
@@ -82,7 +82,7 @@ fn time_to_oom(series: &Series, watch: &mut Watch) -> Option<Alert> {
 
 /// The alert for a fragmentation state that has just changed.
 pub fn fragmentation(series: &Series, watch: &Watch) -> Alert {
-    let subject = series.origin.subject();
+    let subject = watch.subject(series);
     let (severity, message) = match watch.cache.over_level() {
         Some((idle, value)) => (
             Severity::Warning,
@@ -127,15 +127,15 @@ pub fn pressure(
     series: &Series,
     (old, new): (Option<Severity>, Option<Severity>),
     mark: Mark,
-    levels: &Levels,
-    time: Timestamp,
+    watch: &Watch,
 ) -> Alert {
+    let (levels, time) = (&watch.levels, watch.clock.wall());
     let (verb, level) = match new {
         _ if new > old => ("passed", level_of(new, levels)),
         Some(_) => ("is back under", levels.critical),
         None => ("is back under", levels.warn),
     };
-    let message = format!("{} {verb} {level}: {}", series.origin.subject(), fullness(series, mark));
+    let message = format!("{} {verb} {level}: {}", watch.subject(series), fullness(series, mark));
     let alert = about(series, AlertKind::Pressure, new.unwrap_or(Severity::Info), time, message);
     // The value may be a peak between two samples, or shortly before a level was moved.
     let (allocated_bytes, used_bytes) = match alert.allocated_bytes {
@@ -161,5 +161,5 @@ pub fn fullness(series: &Series, mark: Mark) -> String {
 
 /// The name of the figure that alerts judge.
 pub fn pressing_name(series: &Series) -> &'static str {
-    if series.reading.allocated.is_some() && series.origin.device.id >= 0 { "allocated" } else { "used" }
+    if series.reading.allocated.is_some() && !is_host_memory(series) { "allocated" } else { "used" }
 }

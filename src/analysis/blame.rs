@@ -44,27 +44,25 @@ impl Habit {
         if blocks.len() < FEWEST_BLOCKS {
             return None;
         }
-        let root = (blocks.len() as f64).sqrt();
-        let rest = |blocks: &[Block], slope: f64| {
-            centre_and_spread(
-                blocks.iter().map(|block| f64::from(block.change) - slope * f64::from(block.batch)),
-            )
-        };
-        let (mean, spread) = rest(&blocks, 0.0);
+
+        let (mean, spread) = centre_and_spread(blocks.iter().map(|block| block.change.into()));
+        let count = blocks.len();
+        blocks.retain(|block| !block.batch.is_nan());
         blocks.sort_unstable_by(|a, b| a.batch.total_cmp(&b.batch));
         let pairs = blocks.iter().zip(&blocks[blocks.len() / 2..]).filter(|(a, b)| a.batch < b.batch);
         let slopes = pairs.map(|(a, b)| f64::from(b.change - a.change) / f64::from(b.batch - a.batch));
-        let scaling = median(slopes.collect()).and_then(|slope| {
-            let (intercept, left) = rest(&blocks, slope);
+        let scaling = median(slopes.collect()).filter(|_| blocks.len() >= FEWEST_BLOCKS).and_then(|slope| {
+            let rest = blocks.iter().map(|block| f64::from(block.change) - slope * f64::from(block.batch));
+            let (intercept, left) = centre_and_spread(rest);
             let batch = centre_and_spread(blocks.iter().map(|block| block.batch.into()));
             (left < spread / 2.0 && batch.1 > 0.0).then(|| Scaling {
                 slope,
                 intercept,
-                error: left / root,
+                error: left / (blocks.len() as f64).sqrt(),
                 batch,
             })
         });
-        Some(Self { mean: (mean, spread / root), blocks: blocks.len(), scaling })
+        Some(Self { mean: (mean, spread / (count as f64).sqrt()), blocks: count, scaling })
     }
 
     /// The change that there would be with a batch of this size.

@@ -15,9 +15,9 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::peers::Group;
-use super::watch::{Watch, outside_allocator};
+use super::watch::{Watch, is_host_memory, outside_allocator};
 use crate::model::text::grouped;
-use crate::model::{Finding, FindingKind, Severity};
+use crate::model::{Finding, FindingKind, Pool, Severity};
 use crate::store::{Series, Store};
 
 /// What holds for more series than this is written for the worst of them, and counted for the rest.
@@ -54,7 +54,7 @@ pub struct Case<'a> {
 
 impl Case<'_> {
     fn subject(&self) -> String {
-        self.series.origin.subject()
+        self.watch.subject(self.series)
     }
 
     /// A finding about the moment `at` of the series' own clock, with no evidence or advice yet.
@@ -82,8 +82,8 @@ impl Case<'_> {
 
     fn memory(&self) -> Memory {
         match self.series.origin.device.pool {
-            crate::model::Pool::Shm => Memory::Shared,
-            _ if self.watch.is_host_memory => Memory::Host,
+            Pool::Shm => Memory::Shared,
+            _ if is_host_memory(self.series) => Memory::Host,
             _ if self.series.reading.allocated.is_none() => Memory::Driver,
             _ => Memory::Allocator,
         }

@@ -56,7 +56,7 @@ impl Floor {
 
     /// The least value from `at` on.
     pub fn level_at(&self, at: f64) -> Option<f64> {
-        self.lows.get(self.lows.partition_point(|low| low.at < at)).map(|low| low.level)
+        self.low_at(at).map(|low| low.level)
     }
 
     /// How much of what was taken between two moments has never been given back.
@@ -69,6 +69,12 @@ impl Floor {
         self.falls.deepest[1]
     }
 
+    /// The height of the tooth before `at`, or of the deepest fall if that is more.
+    pub fn tallest_tooth(&self, at: f64) -> f64 {
+        let tooth = self.low_at(at).map_or(0.0, |low| low.tooth.into());
+        self.falls.deepest[0].max(self.falls.current).max(tooth)
+    }
+
     pub fn push(&mut self, mut new: Low) {
         while let Some(higher) = self.lows.pop_if(|low| low.level >= new.level) {
             new.tooth = new.tooth.max(higher.tooth + (higher.level - new.level) as f32);
@@ -78,6 +84,10 @@ impl Floor {
         if self.lows.len() >= self.thin_at.max(FIRST_THINNING) {
             self.thin(new.at);
         }
+    }
+
+    fn low_at(&self, at: f64) -> Option<&Low> {
+        self.lows.get(self.lows.partition_point(|low| low.at < at))
     }
 
     fn thin(&mut self, now: f64) {

@@ -40,6 +40,8 @@ pub struct Growth {
     /// Its pace in the second half over that in the first.
     pub persistence: f64,
     pub tallest_stair: f64,
+    /// The most that one stair rose beyond the pace of the others, as a buffer made once does.
+    pub jump: f64,
     /// Memory never fell meanwhile, so it could be one long allocation.
     pub smooth: bool,
 }
@@ -108,10 +110,13 @@ impl Growth {
         let slopes = corners.iter().zip(&corners[half..]).map(|(a, b)| (b.level - a.level) / (b.at - a.at));
         let rises =
             || corners.windows(2).map(|pair| (pair[1].level - pair[0].level, f64::from(pair[1].tooth)));
+        let rates = spread(slopes, [0.0, 0.5, 1.0]);
+        let beyond_pace = |pair: &[Low]| pair[1].level - pair[0].level - rates[0] * (pair[1].at - pair[0].at);
         let growth = Self {
             first: corners[0],
             last: corners[stairs],
-            rates: spread(slopes, [0.0, 0.5, 1.0]),
+            rates,
+            jump: corners.windows(2).map(beyond_pace).fold(0.0, f64::max),
             // It takes one of the taller teeth to hit the limit, but the tallest may be a one-off.
             teeth: spread(rises().map(|(_, tooth)| tooth), [0.3, 0.88, 1.0]),
             stairs,

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::blame::blame;
 use super::life::Life;
 use super::trend::{Backing, Climb, Trend};
-use super::watch::Watch;
+use super::watch::{Watch, is_host_memory};
 use crate::model::{Bytes, Forecast, Outlook};
+use crate::store::Series;
 
 /// The phases are judged again when the leak has lasted this many times as long.
 const REBLAME: f64 = 1.1;
@@ -31,8 +32,12 @@ pub struct Leak {
 
 impl Leak {
     /// The series' leak, if it has one.
-    pub fn find<'a>(watch: &Watch, neighbours: impl Iterator<Item = &'a Watch>) -> Option<Self> {
-        let own = watch.trend.climb().and_then(|climb| Self::inside(watch, climb, neighbours));
+    pub fn find<'a>(
+        series: &Series,
+        watch: &Watch,
+        neighbours: impl Iterator<Item = &'a Watch>,
+    ) -> Option<Self> {
+        let own = watch.trend.climb().and_then(|climb| Self::inside(series, watch, climb, neighbours));
         own.or_else(|| {
             let trend = watch.outside.as_deref().filter(|trend| is_leak_alone(trend, watch.life))?;
             Some(Self { outside: true, ..Self::of(trend, trend.climb()?) })
@@ -74,7 +79,12 @@ impl Leak {
         }
     }
 
-    fn inside<'a>(watch: &Watch, climb: &Climb, neighbours: impl Iterator<Item = &'a Watch>) -> Option<Self> {
+    fn inside<'a>(
+        series: &Series,
+        watch: &Watch,
+        climb: &Climb,
+        neighbours: impl Iterator<Item = &'a Watch>,
+    ) -> Option<Self> {
         let alone = is_leak_alone(&watch.trend, watch.life);
         if !alone && !watch.trend.is_leak_with(Backing::SteadyPeers) {
             return None;
@@ -97,7 +107,7 @@ impl Leak {
             return Some(Self { phase: old.phase.clone(), blamed: old.blamed, ..leak });
         }
         steady.truncate(WITNESSES);
-        let phase = blame(&watch.ledger, &steady, &leak, watch.is_host_memory);
+        let phase = blame(&watch.ledger, &steady, &leak, is_host_memory(series));
         Some(Self { phase, blamed: (leak.age, watch.life), ..leak })
     }
 }

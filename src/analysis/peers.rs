@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::statistics::median;
-use super::watch::Watch;
+use super::watch::{Watch, is_host_memory};
 use crate::model::{Pool, SeriesId, SessionId};
 use crate::store::Store;
 
@@ -24,6 +24,8 @@ pub struct Group {
     pub is_job: bool,
     /// The median of the usual peaks of those that did not die.
     pub usual_peak: Option<f64>,
+    /// The rank that vanished first, if several did.
+    pub first_to_die: Option<SeriesId>,
 }
 
 #[derive(Debug, Default)]
@@ -56,7 +58,8 @@ impl Peers {
             } else {
                 Key::Session(&origin.session)
             };
-            let group = *groups.entry(key).or_insert_with(|| {
+            // A rank may have its host memory watched beside its card.
+            let group = *groups.entry((key, is_host_memory(series))).or_insert_with(|| {
                 self.groups.push(Group { is_job: size > 1, ..Group::default() });
                 self.groups.len() - 1
             });

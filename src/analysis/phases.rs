@@ -25,7 +25,8 @@ pub struct Block {
     pub runs_before: u32,
     /// Memory after the phase, less memory before it.
     pub change: f32,
-    /// The same for the phase that takes most, which stands for the size of the batch.
+    /// The same for the phase that takes most, which stands for the size of the batch. It is NaN
+    /// where that was not measured.
     pub batch: f32,
 }
 
@@ -128,6 +129,7 @@ pub struct Ledger {
     /// A step ends when a phase is entered for the second time.
     steps: u32,
     step_began: f64,
+    steps_without_batch: u32,
     latest_phase: usize,
     /// Memory at the marks was worked out from the samples, not measured.
     pub estimated: bool,
@@ -235,10 +237,12 @@ impl Ledger {
         let regular = self.phases.iter().filter(|phase| phase.runs >= self.steps / 4);
         let ran = regular.filter_map(|phase| Some((phase.last_change, phase.change?)));
         let batch = ran.max_by(|a, b| a.0.total_cmp(&b.0)).map_or(0.0, |(_, change)| change) as f32;
+        self.steps_without_batch += u32::from(batch.is_nan());
+        let batch_is_seldom_known = self.steps_without_batch > 2 + self.steps / 2;
         for phase in &mut self.phases {
             phase.entered_this_step = false;
             let Some(change) = phase.change.take().map(|change| change as f32) else { continue };
-            if !change.is_nan() && !batch.is_nan() {
+            if !change.is_nan() && (!batch.is_nan() || batch_is_seldom_known) {
                 phase.note(Block { at: self.step_began as f32, runs_before: phase.runs, change, batch });
             }
             (phase.runs, phase.last_run) = (phase.runs.saturating_add(1), self.step_began);

@@ -13,6 +13,8 @@ const NOTICEABLE_WITHOUT_LIMIT: f64 = 0.04;
 const LASTING: f64 = 0.03;
 const LARGE: f64 = 0.15;
 const URGENT: f64 = 0.24;
+/// A floor that rose by this share of itself is not steady, however much room is left.
+const VISIBLE: f64 = 0.03;
 /// With no limit, growth is measured against at least this much.
 const SMALLEST_BASE: Bytes = Bytes::mib(128);
 
@@ -125,10 +127,13 @@ impl Trend {
     /// Whether the growth would be a leak with this backing.
     pub fn is_leak_with(&self, backing: Backing) -> bool {
         let Some((climb, seen)) = self.climb.as_ref().zip(self.latest) else { return false };
+        let lasted = self.age(climb) >= seen.low.at / 3.0;
         let enough = match backing {
             Backing::SteadyPeers => climb.unslowed_rate.is_some() && !self.may_be_loading(climb, seen),
-            Backing::Ended => self.age(climb) >= seen.low.at / 3.0,
-            Backing::BrokeOff => self.age(climb) >= PATIENCE.max(seen.low.at / 3.0) && has_many_stairs(climb),
+            Backing::Ended => {
+                lasted && climb.growth.tallest_stair < (self.level(climb) - climb.onset.level) / 4.0
+            }
+            Backing::BrokeOff => lasted && self.age(climb) >= PATIENCE && has_many_stairs(climb),
         };
         enough && self.weight(climb, seen) >= noticeable(seen) && !self.repeats_released(climb, seen)
     }
@@ -139,10 +144,15 @@ impl Trend {
             return false;
         };
         let (now, stretch) = (seen.low.at, seen.low.at.min(LONG_PATIENCE.max(seen.low.at / 8.0)));
-        let kept = self.floor.kept(now - 0.75 * stretch, now - 0.25 * stretch).unwrap_or(0.0);
+        let (early, late) = (now - 0.75 * stretch, now - 0.25 * stretch);
+        let kept = self.floor.kept(early, late).unwrap_or(0.0);
+        // The newest values may be a tooth, but no taller than those before.
+        let unexplained = self.floor.kept(late, now).unwrap_or(0.0) - 1.5 * self.floor.tallest_tooth(late);
+        let visible = kept.max(unexplained) > VISIBLE * seen.low.level.max(SMALLEST_BASE.as_f64());
         let suspect =
             |climb: Climb| !climb.growth.smooth && self.weight(&climb, seen) >= noticeable(seen) / 4.0;
-        weigh(kept, seen.low.level, seen.low.level, seen) < noticeable(seen)
+        !visible
+            && weigh(kept, seen.low.level, seen.low.level, seen) < noticeable(seen)
             && !self.climb.is_some_and(suspect)
     }
 
@@ -220,7 +230,12 @@ impl Trend {
 
     fn weight(&self, climb: &Climb, seen: Observation) -> f64 {
         let level = self.level(climb);
-        weigh(level - climb.onset.level, climb.onset.level, level + climb.growth.teeth[1], seen)
+        weigh(
+            level - climb.onset.level - climb.growth.jump,
+            climb.onset.level,
+            level + climb.growth.teeth[1],
+            seen,
+        )
     }
 
     /// A smooth rise from nearly nothing or within one step is most likely one allocation. So is

@@ -13,7 +13,7 @@ use super::phases::{Boundary, Ledger};
 use super::pressure::{Mark, PressureGauge};
 use super::trend::{Observation, Trend};
 use super::{Alerts, alert, oom};
-use crate::model::{AlertKind, Bytes, Event, EventKind, Finding, Levels, Reading, Severity};
+use crate::model::{AlertKind, Bytes, Event, EventKind, Finding, Levels, Pool, Reading, Severity};
 use crate::store::{Point, Series, Store};
 
 /// The last OOM of a series, or its death.
@@ -47,7 +47,8 @@ pub struct Watch {
     pub failures: Option<(u64, f64)>,
     /// Whether phase marks carry counters that were read for them, not those of the last sample.
     fresh_marks: bool,
-    pub is_host_memory: bool,
+    /// Whether the store holds series of other hosts too.
+    pub among_hosts: bool,
 
     // What reviews conclude.
     pub pulse: Pulse,
@@ -60,7 +61,20 @@ pub struct Watch {
 impl Watch {
     pub fn new(series: &Series, levels: Levels) -> Self {
         let fresh_marks = series.origin.is_ours() || series.origin.collector.ends_with("cpu_tracker");
-        Self { levels, fresh_marks, is_host_memory: series.origin.device.id < 0, ..Self::default() }
+        Self { levels, fresh_marks, ..Self::default() }
+    }
+
+    /// What sentences call the series. A device that is not a rank needs its host in a fleet, and
+    /// under `run` a rank has its host memory beside its card.
+    pub fn subject(&self, series: &Series) -> String {
+        let origin = &series.origin;
+        match (origin.identity.world_size, origin.device.pool) {
+            (..=1, _) if self.among_hosts => format!("{} on {}", origin.subject(), origin.host),
+            (2.., Pool::Device) if origin.is_ours() && is_host_memory(series) => {
+                format!("{} (host memory)", origin.subject())
+            }
+            _ => origin.subject(),
+        }
     }
 
     /// The worst alert that is up.
@@ -89,7 +103,7 @@ impl Watch {
         self.ledger.sample(at, value, peak);
         self.follow_floor(at, value, peak, point.limit);
         // The CPU's "reserved" adds the page cache, which the kernel takes back by itself.
-        if !self.is_host_memory {
+        if !is_host_memory(series) {
             let in_phases = !self.ledger.phases().is_empty();
             self.cache.update(series, at, self.peaks.recent(), in_phases, &self.levels);
             self.follow_outside(at, &series.reading, point.limit);
@@ -159,7 +173,7 @@ impl Watch {
     fn announce(&self, before: (Option<Severity>, bool), mark: Mark, series: &Series, alerts: &mut Alerts) {
         let now = self.gauges();
         if now.0 != before.0 {
-            let alert = alert::pressure(series, (before.0, now.0), mark, &self.levels, self.clock.wall());
+            let alert = alert::pressure(series, (before.0, now.0), mark, self);
             alerts.push((series.id, alert));
         }
         if now.1 != before.1 {
@@ -212,6 +226,10 @@ impl Watch {
             Incident { event: event.clone(), at, count: count + 1, alerted, account: OnceCell::new() };
         *slot = Some(Box::new(incident));
     }
+}
+
+pub fn is_host_memory(series: &Series) -> bool {
+    series.origin.device.id < 0
 }
 
 /// What the device holds beyond the allocator's pool. The Python package copies reserved into

@@ -80,3 +80,6 @@ impl Job {
         Update::Processes(self.ranks.iter().filter(|rank| rank.is_running()).map(Rank::process).collect())
     }
 }
+
+#[cfg(test)]
+mod tests;

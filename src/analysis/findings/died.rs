@@ -23,19 +23,17 @@ fn lead(case: &Case) -> Option<f64> {
 fn write(case: &Case) -> Option<Finding> {
     let went_on =
         format!("it wrote no stop record, and its peers went on for {}", span(duration(lead(case)?)));
-    let mut advice = lines([
-        "Read the launcher's log for the signal; errors on the other ranks are only its echo.",
-        "The records do not say what killed it. A host OOM shows in `dmesg` or the cgroup's `oom_kill` count.",
-        "Under `stormlog-tui run` the signal and that count are recorded.",
-    ]);
-    if case.watch.leak.is_some() {
-        advice.insert(
-            0,
-            "Start with its leak, which makes running out of memory the likeliest cause.".to_owned(),
-        );
-    }
+    let order = case.group.and_then(|group| group.first_to_die).map(|first| match case.store.series(first) {
+        series if series.id == case.series.id => "it was the first to go".to_owned(),
+        series => format!("{} went first", series.origin.subject()),
+    });
+    let first = match case.watch.leak {
+        Some(_) => "Fix its leak, which makes running out of memory the likeliest cause.",
+        None => "Read the launcher's log for its signal; other ranks' errors are an echo.",
+    };
+    let advice = lines([first, "Look in `dmesg` for a host OOM kill; `stormlog-tui run` records those."]);
     Some(Finding {
-        evidence: [went_on].into_iter().chain(last_known(case)).collect(),
+        evidence: [went_on].into_iter().chain(order).chain(last_known(case)).collect(),
         advice,
         phase: case.watch.ledger.last_seen().map(|(path, _)| path.to_string()),
         ..case.finding(FindingKind::Died, Severity::Critical, case.now(), message(case.series, case.watch))
@@ -46,7 +44,7 @@ pub fn message(series: &Series, watch: &Watch) -> String {
     let last = series.reading.pressing().map(|value| format!(" at {value}")).unwrap_or_default();
     let trend =
         watch.leak.as_ref().map(|leak| format!(", leaking {},", rate(leak.rate()))).unwrap_or_default();
-    format!("{} died{last}{trend} while its peers went on", series.origin.subject())
+    format!("{} died{last}{trend} while its peers went on", watch.subject(series))
 }
 
 /// A series' last reading, trend and phase.

@@ -57,7 +57,7 @@ pub fn message(series: &Series, watch: &Watch, leak: &Leak) -> String {
         Some(forecast) => format!(": full {}", when(forecast)),
         None => "; no limit is known".to_owned(),
     };
-    format!("{} {verb} leaking {}{place}{ending}", series.origin.subject(), rate(leak.rate()))
+    format!("{} {verb} leaking {}{place}{ending}", watch.subject(series), rate(leak.rate()))
 }
 
 fn when(forecast: Forecast) -> String {
@@ -88,12 +88,12 @@ fn evidence(case: &Case, leak: &Leak) -> Vec<String> {
         vec![format!("{what} rose evenly from {from} to {to} in {}", span(duration(leak.age)))];
     let growth = &leak.climb.growth;
     if let Some(steps) = Some(growth.last.steps - growth.first.steps).filter(|&steps| steps >= 4) {
-        let each = Bytes(((growth.last.level - growth.first.level) / f64::from(steps)) as u64);
+        let each = Bytes((leak.rate() * (growth.last.at - growth.first.at) / f64::from(steps)) as u64);
         evidence.push(format!("that is {each} for each step"));
     }
     evidence.push(match case.series.latest.and_then(|latest| latest.limit) {
         Some(limit) if leak.outside => format!("it leaves the allocator {limit}"),
-        Some(limit) => format!("the peaks have reached {} of {limit}", leak.peak().min(limit)),
+        Some(limit) => format!("the peaks are at about {} of {limit}", leak.peak().min(limit)),
         None => "the records give no limit, so there is no forecast".to_owned(),
     });
     match &leak.phase {
@@ -103,9 +103,11 @@ fn evidence(case: &Case, leak: &Leak) -> Vec<String> {
     }
     evidence.extend(match leak.peers {
         (0, 0) => None,
-        (0, growing) => Some(format!("compared with {}: all grow too", count(growing as u64, "peer"))),
+        (0, growing) => {
+            Some(format!("{} grew too, so it is in what all ranks run", count(growing as u64, "peer")))
+        }
         (flat, growing) => {
-            Some(format!("compared with {}: {flat} stayed flat", count((flat + growing) as u64, "peer")))
+            Some(format!("{flat} of {} stayed flat meanwhile", count((flat + growing) as u64, "peer")))
         }
     });
     evidence.extend(case.breakdown());

@@ -9,19 +9,20 @@ use crate::store::{Series, Store};
 
 pub(super) const RULE: Rule = Rule { weigh, write };
 
-/// Whether nothing else explains why its records broke off.
+/// Whether its records broke off when they should not have.
 pub fn applies(series: &Series, watch: &Watch, store: &Store) -> bool {
     watch.life == Life::BrokeOff
         && !watch.levels.silence.is_zero()
         && series.origin.device.pool == Pool::Device
-        && series.health != Health::Unhealthy
         && !store.is_replaced(series)
 }
 
 /// An old file that simply ends is not silent, unless its manifest says that it is running.
 fn weigh(case: &Case) -> Option<f64> {
     let expected = case.watch.pulse.seen_alive || case.watch.pulse.manifest_says_running;
-    (expected && applies(case.series, case.watch, case.store)).then(|| -case.watch.clock.wall().seconds())
+    // A failed collector has a finding of its own.
+    (expected && case.series.health != Health::Unhealthy && applies(case.series, case.watch, case.store))
+        .then(|| -case.watch.clock.wall().seconds())
 }
 
 #[expect(clippy::unnecessary_wraps, reason = "every rule has this signature")]
@@ -42,5 +43,7 @@ fn write(case: &Case) -> Option<Finding> {
 
 pub fn message(series: &Series, watch: &Watch) -> String {
     let level = span(silence(series, &watch.levels));
-    format!("{} has been silent for over {level}, with no stop record", series.origin.subject())
+    let why =
+        series.error.as_deref().filter(|_| series.health == Health::Unhealthy).unwrap_or("no stop record");
+    format!("{} has been silent for over {level}: {why}", watch.subject(series))
 }

@@ -1,0 +1,166 @@
+//! When alerts are raised and cleared.
+
+use serde_json::json;
+
+use super::*;
+use crate::model::Extras;
+use crate::model::Severity::{Critical, Info, Warning};
+
+/// MiB at a share of the card.
+fn percent(percent: f64) -> f64 {
+    819.2 * percent
+}
+
+#[test]
+fn a_saw_tooth_across_a_level_is_one_alert() {
+    let rig = Rig::watching(300, |second| saw(second) + 25_000.0);
+    assert_eq!(rig.alerts_of(AlertKind::Pressure), [Warning]);
+    assert_eq!(rig.alerts[0].1.time, at(2.0), "the first sample over the level raises it");
+    assert_eq!(rig.analyst.alert_state(FIRST), Some(Warning));
+}
+
+#[test]
+fn an_alert_clears_only_after_thirty_seconds_clearly_below() {
+    let mut rig = Rig::watching(100, |second| percent(if second < 5.0 { 85.0 } else { 79.5 }));
+    rig.play(100..130, |_| percent(70.0));
+    assert_eq!(rig.alerts_of(AlertKind::Pressure), [Warning]);
+    rig.play(130..132, |_| percent(70.0));
+    assert_eq!(rig.alerts_of(AlertKind::Pressure), [Warning, Info]);
+    assert_eq!(rig.analyst.alert_state(FIRST), None);
+    assert_eq!(rig.finding(FindingKind::Pressure).severity, Info, "it is history while the job runs");
+
+    rig.feed(132.0, &stop(&origin(0), 132.0));
+    rig.review();
+    assert_eq!(rig.finding(FindingKind::Pressure).severity, Warning, "a recording is judged by its worst");
+}
+
+#[test]
+fn a_jump_past_both_levels_is_one_critical_alert_that_steps_down() {
+    let rig = Rig::watching(60, |second| percent(if second < 5.0 { 97.0 } else { 85.0 }));
+    assert_eq!(rig.alerts_of(AlertKind::Pressure), [Critical, Warning]);
+}
+
+#[test]
+fn a_peak_between_samples_raises_an_alert() {
+    let extras = Extras { interval_peak: Some(Bytes::gib(70)), ..Extras::default() };
+    let rig = Rig::loading([Event { extras: Some(extras.into()), ..sample(&origin(0), 0.0, 1000) }]);
+    assert_eq!(rig.alerts[0].1.percent, Some(87.5));
+}
+
+#[test]
+fn a_moved_level_applies_at_once_and_to_its_own_device() {
+    let mut rig = Rig::loading([0, 1].map(|rank| sample(&origin(rank), 0.0, 40_000)));
+    let mut levels = rig.thresholds.levels;
+    levels.warn = Level::Size(Bytes::gib(30));
+    rig.thresholds.devices.insert(origin(1).threshold_key(), levels);
+    assert!(rig.review());
+    assert_eq!([0, 1].map(|id| rig.analyst.alert_state(SeriesId(id))), [None, Some(Warning)]);
+
+    rig.thresholds.devices.clear();
+    rig.review();
+    assert_eq!(rig.alerts_of(AlertKind::Pressure), [Warning, Info]);
+}
+
+#[test]
+fn the_editor_counts_the_alerts_that_a_level_raises() {
+    let bursts =
+        |second: f64| percent(if [10.0, 30.0, 100.0, 250.0].contains(&second) { 85.0 } else { 50.0 });
+    let rig = Rig::watching(300, bursts);
+    let count = |level, from| would_fire(rig.store.series(FIRST), Level::Percent(level), at(from), at(300.0));
+    assert_eq!(rig.alerts_of(AlertKind::Pressure), [Warning, Info].repeat(3));
+    assert_eq!(
+        [count(80.0, 0.0), count(80.0, 200.0), count(90.0, 0.0), count(40.0, 0.0)],
+        [3, 1, 0, 1].map(Some)
+    );
+}
+
+#[test]
+fn without_a_limit_only_a_size_is_a_level() {
+    let reading = Reading { allocated: Some(Bytes::gib(9)), ..Reading::default() };
+    let rig = Rig::loading([sample(&origin(0), 0.0, 0).with_reading(reading)]);
+    let count = |level| would_fire(rig.store.series(FIRST), level, at(0.0), at(1.0));
+    assert_eq!([count(Level::Percent(1.0)), count(Level::Size(Bytes::gib(8)))], [None, Some(1)]);
+    assert!(rig.alerts.is_empty());
+}
+
+#[test]
+fn a_near_forecast_is_one_alert_that_clears_when_the_leak_stops() {
+    let leaking = |second: f64| saw(second) + 150.0 * step(second.min(650.0));
+    let mut rig = Rig::watching(600, leaking);
+    assert_eq!(rig.alerts_of(AlertKind::Leak), []);
+    rig.play(600..1000, leaking);
+    assert_eq!(rig.alerts_of(AlertKind::Leak), [Warning, Info]);
+    let left = rig.alerts.iter().find_map(|(_, alert)| alert.seconds_to_limit).unwrap();
+    assert!((590.0..600.0).contains(&left), "{left}");
+}
+
+#[test]
+fn fragmentation_is_judged_at_the_peaks() {
+    for (reserved, expected) in [(46_000, vec![]), (70_000, vec![Warning])] {
+        let mut rig = Rig::new();
+        for second in ticks(0..120) {
+            let mut event = sample(&origin(0), second, saw(second) as u64);
+            let reserved = Bytes::mib(if second < 10.0 { saw(second) as u64 } else { reserved });
+            event.reading.inactive = reserved.checked_sub(event.reading.allocated.unwrap());
+            (event.reading.reserved, event.reading.used, event.reading.free) = (Some(reserved), None, None);
+            rig.feed(second, &event);
+        }
+        assert_eq!(rig.alerts_of(AlertKind::Fragmentation), expected);
+        assert_eq!(rig.ever_found.contains(&FindingKind::Fragmentation), !expected.is_empty());
+    }
+}
+
+#[test]
+fn silence_is_one_alert_that_clears_when_samples_return() {
+    let mut rig = Rig::watching(10, saw);
+    rig.wait_until(69.0);
+    assert_eq!(rig.found(), []);
+    rig.wait_until(200.0);
+    assert_eq!(rig.found(), [(FindingKind::Silent, 0)]);
+    rig.play(200..202, saw);
+    assert_eq!((rig.alerts_of(AlertKind::Silent), rig.found()), (vec![Warning, Info], vec![]));
+}
+
+#[test]
+fn a_stopped_session_and_an_old_file_are_not_silent() {
+    let mut stopped = Rig::watching(10, saw);
+    stopped.feed(10.0, &stop(&origin(0), 10.0));
+    stopped.wait_until(200.0);
+    let old = Rig::loading([sample(&origin(0), 0.0, 1000)]);
+    for rig in [stopped, old] {
+        assert!(rig.alerts.is_empty() && rig.ever_found.is_empty());
+    }
+}
+
+#[test]
+fn a_lost_device_raises_an_alert_with_the_reason() {
+    let mut rig = Rig::watching(10, saw);
+    rig.feed(
+        10.0,
+        &Event::new(at(10.0), EventKind::CollectorDegraded, origin(0)).with_context("GPU is lost"),
+    );
+    rig.wait_until(100.0);
+    assert_eq!(rig.found(), [(FindingKind::Collector, 0)]);
+    assert_eq!(rig.alerts[0].1.message, "rank 0 has been silent for over 60 s: GPU is lost");
+}
+
+#[test]
+fn a_burst_of_ooms_is_one_alert_and_one_finding() {
+    let oom = |second| {
+        Event::new(at(second), EventKind::Error, origin(0))
+            .with_metadata(&json!({ "oom_reason": "out of memory" }))
+    };
+    let rig = Rig::loading(ticks(0..5).map(oom));
+    assert_eq!((rig.alerts_of(AlertKind::Oom), rig.found()), (vec![Critical], vec![(FindingKind::Oom, 0)]));
+    assert!(rig.finding(FindingKind::Oom).evidence.iter().any(|line| line.contains("last of 10")));
+}
+
+#[test]
+fn a_brief_peak_is_a_spike_unless_it_keeps_coming() {
+    let once =
+        Rig::watching(200, |second| if (100.0..101.0).contains(&second) { 62_000.0 } else { saw(second) });
+    let spike = once.finding(FindingKind::Spike);
+    assert_eq!((spike.time, spike.severity), (at(100.0), Info));
+    let often = Rig::watching(400, |second| if second % 40.0 > 39.0 { 62_000.0 } else { saw(second) });
+    assert_eq!(often.found(), []);
+}
