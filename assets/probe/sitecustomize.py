@@ -21,8 +21,22 @@ def _run_hidden() -> None:
         spec.loader.exec_module(module)
 
 
+def _compile_probe() -> None:
+    """Keeps the probe's bytecode in its own folder, or each start would pay for compiling it."""
+    from importlib.machinery import SourceFileLoader
+
+    source = os.path.join(os.path.dirname(__file__), "stormlog_probe.py")
+    sys.dont_write_bytecode = False
+    try:
+        SourceFileLoader("stormlog_probe", source).get_code("stormlog_probe")
+    finally:
+        sys.dont_write_bytecode = True
+
+
 def _start_probe() -> None:
-    try:  # noqa: SIM105 (contextlib would be one more import in every Python of the job)
+    try:
+        if sys.dont_write_bytecode:
+            _compile_probe()
         import stormlog_probe  # noqa: F401
     except Exception:
         pass

@@ -75,6 +75,14 @@ for _ in range(100):
 }
 
 #[test]
+fn the_probe_is_compiled_once_even_where_the_job_writes_no_bytecode() {
+    let job = Job::new(
+        "import stormlog_probe\nprint(os.path.exists(stormlog_probe.__cached__), sys.dont_write_bytecode)",
+    );
+    assert_eq!(finish(job.tool("run -- python3 -B job.py")).stdout, "True True\n");
+}
+
+#[test]
 fn a_job_that_closes_every_descriptor_keeps_its_own_files_clean() {
     let job = Job::new(
         "import stormlog_probe
