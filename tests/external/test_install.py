@@ -44,7 +44,19 @@ def test_cargo_installs_from_the_packaged_crate(tmp_path):
     (crate,) = Path("target/package").glob("*.crate")
     # With the archive's old times, cargo would take an earlier build for this one.
     run("tar", "-xmf", crate)
-    run("cargo", "install", "--locked", "--offline", "--debug", "--root=.", "--path", crate.stem)
+    # A setting of its own keeps this build from taking the place of the checkout's.
+    apart = "--config=profile.dev.package.stormlog-tui.codegen-units=8"
+    run(
+        "cargo",
+        "install",
+        "--locked",
+        "--offline",
+        "--debug",
+        "--root=.",
+        apart,
+        "--path",
+        crate.stem,
+    )
     shutil.rmtree(crate.stem)
     check("bin/stormlog-tui")
 
