@@ -14,6 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+from termlab import Terminal
 
 ROOT = Path(__file__).resolve().parents[2]
 RULES = ROOT / "assets/prometheus/alerts.yml"
@@ -163,6 +164,9 @@ def test_dcgm_cards_are_followed_until_they_go_stale(binary, lab, wait_for):
     first = status(binary, url)["devices"][0]
     assert (first["name"], first["used_bytes"]) == ("NVIDIA H100", 40500 * MIB)
     assert (first["total_bytes"], first["percent"]) == (81559 * MIB, 50)
+
+    with Terminal([binary, "--prometheus", url], (160, 48)) as terminal:
+        assert terminal.wait_for(r"cuda:0.*50 %.*39\.6 GiB", 60), terminal.text()
 
     hook = ["--on-alert", "cat >>alerts"]
     lab.start(binary, "record", "--prometheus", url, "--sink", "sink", *hook, log="told")
