@@ -68,6 +68,16 @@ fn a_host_that_comes_back_is_the_same_session_after_a_gap() {
 }
 
 #[test]
+fn a_host_that_stays_away_raises_an_alert() {
+    let home = Home::new();
+    let recorder = watch(&home, "a", &["--silence", "1"]);
+    wait_for_event(&home, "a", "sample");
+    fs::write(home.path("ssh"), "exit 255").unwrap();
+    kill_process(process_of(&home, "a"), Signal::KILL).unwrap();
+    recorder.wait_to_tell("warning on a: ");
+}
+
+#[test]
 fn a_followed_path_is_counted_once_and_its_name_runs_nothing() {
     let (home, name) = (Home::new(), "-job $(touch run); 'x'.jsonl");
     (1..=3).for_each(|percent| append(&home.path(name), &sample("writer", percent)));
