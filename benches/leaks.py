@@ -92,7 +92,7 @@ def captured(bench: Bench) -> list[Run]:
         leak = {"rank": draw.randrange(ranks), "phase": phase} if seed % 2 else None
         if leak:
             mib = 20 if seed == 101 else round(100 * 10 ** draw.random())
-            options[-1] = str(12 * 33_000 // mib)
+            options[-1] = str(12 * 45_000 // mib)
             options += ["--leak", f"{leak['rank']}:{phase}:{mib}"]
         paths.append(str(bench.capture(f"leaks-{seed}", *options)))
         jobs.append({"leak": leak, "marks": "stale", "step_seconds": 12, "ranks": ranks})
