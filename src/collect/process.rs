@@ -31,6 +31,8 @@ pub struct Stat {
     pub forked: bool,
     /// It has exited, and its parent has not yet asked why.
     pub has_ended: bool,
+    /// It is giving up its memory map, or has none left, so its sizes mean nothing.
+    pub is_exiting: bool,
 }
 
 /// What has to be read from the process's own memory, which can block.

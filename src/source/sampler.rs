@@ -196,10 +196,11 @@ impl Run {
     /// Says whether there is anything left to measure.
     fn measure_tree(&mut self, tick: Instant, limit: Option<Limit>, batch: &mut Batch) -> bool {
         let Some(ProcessIdentity { pid, .. }) = self.target else { return true };
-        let Some(tree) = self.table.total(tick) else {
+        if self.table.is_empty() {
             batch.warn("pid", Some(format!("process {pid} has ended, and so have its descendants")));
             return false;
-        };
+        }
+        let Some(tree) = self.table.total(tick) else { return true };
         let mut measured = of_host(Pool::Device, "process tree", limit, tree.reading(limit));
         measured.device.label = Some(format!("pid {pid}"));
         measured.extras = Extras { approximate: tree.approximate, ..Extras::default() };

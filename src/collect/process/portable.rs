@@ -47,6 +47,7 @@ impl System for Portable {
             rss: Bytes(process.memory()),
             forked: false,
             has_ended: process.status() == ProcessStatus::Zombie,
+            is_exiting: process.status() == ProcessStatus::Zombie,
         })
     }
 

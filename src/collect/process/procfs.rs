@@ -8,6 +8,8 @@ use crate::model::Bytes;
 
 /// `PF_FORKNOEXEC`.
 const FORKED: u64 = 0x40;
+/// `PF_EXITING`, which a zombie keeps.
+const EXITING: u64 = 0x4;
 
 pub struct Procfs(pub Roots);
 
@@ -41,7 +43,8 @@ impl System for Procfs {
         let text = self.text(pid, "statm")?;
         let mut counts = text.split_ascii_whitespace().skip(1).map(|count| count.parse::<u64>().ok());
         let (resident, shared) = (counts.next()??, counts.next()??);
-        Some(pages(resident.saturating_sub(shared)))
+        // Without a memory map every figure is 0.
+        (resident > 0).then(|| pages(resident.saturating_sub(shared)))
     }
 
     fn details(&self, pid: u32) -> Details {
@@ -80,6 +83,7 @@ pub fn parse_stat(text: &str) -> Option<Stat> {
         rss: pages(count(24)?),
         forked: count(9)? & FORKED != 0,
         has_ended: matches!(field(3)?, "Z" | "X") && count(20)? <= 1,
+        is_exiting: count(9)? & EXITING != 0,
     })
 }
 

@@ -44,15 +44,19 @@ impl Member {
 
     /// Reads the cheap figures again, and says whether the process still lives.
     pub fn renew(&mut self, system: &dyn System, pid: u32) -> bool {
-        let Some(stat) = system.stat(pid).filter(|stat| stat.started == self.stat.started && !stat.has_ended)
+        let Some(mut stat) =
+            system.stat(pid).filter(|stat| stat.started == self.stat.started && !stat.has_ended)
         else {
             return false;
         };
         if (&stat.name, stat.forked) != (&self.stat.name, self.stat.forked) {
             self.is_described = false;
         }
-        if stat.rss != self.stat.rss {
-            self.anonymous = system.anonymous(pid).unwrap_or(stat.rss);
+        if stat.rss != self.stat.rss && !stat.is_exiting {
+            let anonymous = system.anonymous(pid);
+            // It may have begun to exit between the two readings.
+            stat.is_exiting = anonymous.is_none() && system.stat(pid).is_none_or(|again| again.is_exiting);
+            self.anonymous = anonymous.unwrap_or(stat.rss);
         }
         self.stat = stat;
         true
@@ -77,9 +81,17 @@ impl Member {
         }
     }
 
+    /// What it shares with others, which stays when it goes.
+    pub fn bequest(&self) -> Bytes {
+        self.shares.map_or(Bytes(0), |shares| shares.unreclaimable.saturating_sub(shares.private))
+    }
+
     /// Its unreclaimable and its whole PSS now: the last reading, moved by what has been allocated
     /// or freed since. Without one, a fork counts only for what it has beyond its parent.
     pub fn estimate(&self, parent: Option<&Self>) -> (Bytes, Bytes) {
+        if self.stat.is_exiting {
+            return (self.bequest(), self.bequest());
+        }
         let Some(shares) = self.shares else {
             return match parent.filter(|_| self.stat.forked) {
                 Some(parent) => (
@@ -109,8 +121,8 @@ impl Member {
             user: self.user.clone(),
             rank: self.details.rank,
             devices,
-            rss: Some(self.stat.rss),
-            pss: self.shares.map(|_| self.estimate(None).1),
+            rss: Some(self.stat.rss).filter(|_| !self.stat.is_exiting),
+            pss: self.shares.filter(|_| !self.stat.is_exiting).map(|_| self.estimate(None).1),
             growth: None,
             identity,
         };

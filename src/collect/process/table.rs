@@ -139,8 +139,15 @@ impl Table {
         changed.then(|| self.rows(tick))
     }
 
-    /// The members' total, unless none is left.
+    pub fn is_empty(&self) -> bool {
+        self.members.is_empty()
+    }
+
+    /// The members' total, unless each has gone or is exiting.
     pub fn total(&self, tick: Instant) -> Option<TreeMemory> {
+        if self.members.values().all(|member| member.stat.is_exiting) {
+            return None;
+        }
         let estimates =
             || self.members.values().map(|member| member.estimate(self.members.get(&member.stat.parent)));
         Some(TreeMemory {
@@ -155,8 +162,7 @@ impl Table {
         self.members.retain(|&pid, member| {
             let lives = member.renew(self.system.as_ref(), pid);
             if !lives {
-                let shared = member.shares.map(|shares| shares.unreclaimable.saturating_sub(shares.private));
-                self.bequeathed = self.bequeathed.saturating_add(shared.unwrap_or(Bytes(0)));
+                self.bequeathed = self.bequeathed.saturating_add(member.bequest());
                 self.departed.insert(pid);
                 self.census.renew(pid);
             }

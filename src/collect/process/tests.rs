@@ -62,6 +62,25 @@ fn between_readings_of_pss_the_total_follows_growth_and_ignores_forks() {
 }
 
 #[test]
+fn a_process_that_is_exiting_has_no_reading() {
+    // The second is a main thread that has gone before the others.
+    for (state, threads) in [("R", 1), ("Z", 3)] {
+        let (tree, tick) = (Tree::new(), Instant::now());
+        tree.process(10, 1, 200, false);
+        let mut table = Table::new(&tree.roots(), ROOT);
+        table.update(tick, &[], soon());
+        assert!(table.total(tick).is_some());
+        tree.write(
+            "proc/10/stat",
+            &format!("10 (a) {state} 1 0 0 0 -1 4 0 0 0 0 0 0 0 0 20 0 {threads} 0 10 0 0"),
+        );
+        tree.write("proc/10/statm", "0 0 0");
+        let rows = table.update(tick + Duration::from_secs(5), &[], soon()).unwrap();
+        assert_eq!((table.total(tick), rows[0].rss, table.is_empty()), (None, None, false));
+    }
+}
+
+#[test]
 fn a_job_is_its_holders_with_their_launcher_and_workers() {
     let (tree, began) = (Tree::new(), Instant::now());
     for (pid, parent) in [(5, 1), (10, 5), (11, 10), (12, 11), (13, 10), (6, 11)] {
