@@ -8,6 +8,7 @@ use super::{Command, Exit, dashboard, print};
 use crate::config::{Group, Settings};
 use crate::job::{Run, RunView, Runs};
 use crate::model::JobState;
+use crate::model::text::clean;
 use crate::session::TrackerSession;
 
 pub(super) const COMMAND: Command = Command {
@@ -27,16 +28,35 @@ fn run(matches: &ArgMatches, settings: Settings) -> anyhow::Result<Exit> {
     let name = matches.get_one::<String>("RUN").map(String::as_str);
     let run = Runs::of_user().and_then(|runs| runs.find(name)).map_err(anyhow::Error::msg)?;
     if !dashboard::has_terminal() {
+        print::out(&heading(&run))?;
         return super::report::print_once(&Settings { follow: vec![run.sink()], ..settings });
     }
     show(run, &settings)
 }
 
+/// How this run stands, since the report of a sink that was used again tells of other runs too.
+fn heading(run: &Run) -> String {
+    let verdict = run.verdict.as_ref().map(|verdict| format!(" ({verdict})")).unwrap_or_default();
+    let line = clean(&format!("Run {}: {}{verdict}", run.id, run.state)).to_string();
+    let scope = run
+        .shared_sink
+        .as_ref()
+        .map(|_| "The report below covers its whole sink, with any other runs in it.\n");
+    format!("{line}\n{}\n", scope.unwrap_or_default())
+}
+
 /// Shows the run until the user quits, and says how to come back.
 pub(super) fn show(run: Run, settings: &Settings) -> anyhow::Result<Exit> {
-    // The sink and the hooks are the recorder's.
-    let settings =
-        Settings { sink: None, on_alert: None, webhook: None, on_cleanup: None, ..settings.clone() };
+    // The sink, the hooks and the figures are the recorder's.
+    let settings = Settings {
+        sink: None,
+        on_alert: None,
+        webhook: None,
+        on_cleanup: None,
+        ssh: None,
+        prometheus: None,
+        ..settings.clone()
+    };
     let session = Arc::new(TrackerSession::new(&settings, vec![Box::new(RunView::of(run.clone()))]));
     let shown = dashboard::show(&session, &settings);
     let run = run.refreshed();

@@ -156,8 +156,7 @@ impl<'a> Watch<'a> {
             (self.tell)(&taken.unwrap_or_else(|why| why));
         }
         self.hold_hearing(now.steady);
-        let was = if matches!(self.view.state, JobState::Signalled(_)) { "was " } else { "" };
-        self.roster.close(&format!("the job {was}{}", self.view.state));
+        self.roster.close(&self.view.state);
         self.flush();
         self.tell_warnings();
     }

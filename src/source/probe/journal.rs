@@ -61,13 +61,20 @@ impl Journal {
 
     /// Stops the session, if it has started. Whatever is written next starts another.
     pub fn close(&mut self, why: &str, out: &mut Vec<Update>) {
+        self.close_with_status(why, None, out);
+    }
+
+    /// As [`Self::close`], noting the job's exit status if there is one.
+    pub fn close_with_status(&mut self, why: &str, exit_status: Option<u8>, out: &mut Vec<Update>) {
         let Some(origin) = self.first.take() else { return };
         let next = self.beside(self.summary.pid, self.summary.identity.clone());
         let (summary, now) = (std::mem::replace(self, next).summary, Timestamp::now());
-        push(
-            Event::new(now, EventKind::Stop, origin).with_context(format!("Memory tracking stopped: {why}")),
-            out,
-        );
+        let mut stop =
+            Event::new(now, EventKind::Stop, origin).with_context(format!("Memory tracking stopped: {why}"));
+        if let Some(status) = exit_status {
+            stop = stop.with_metadata(&serde_json::json!({ "exit_status": status }));
+        }
+        push(stop, out);
         out.push(Update::Session(SessionSummary {
             status: SessionStatus::Completed,
             ended_at: Some(now),

@@ -14,7 +14,9 @@ use super::journal::Journal;
 use super::member::{HostSample, Member, host_origin};
 use crate::config::Settings;
 use crate::format::probe::{Counters, DeviceFacts, PhaseChange};
-use crate::model::{Bytes, Event, Identity, OomCause, Origin, Pool, Process, SessionSummary, Timestamp};
+use crate::model::{
+    Bytes, Event, Identity, JobState, OomCause, Origin, Pool, Process, SessionSummary, Timestamp,
+};
 use crate::source::{Feed, Update};
 
 /// Starts sampling a member's tree, for as long as the feed stays open.
@@ -344,11 +346,13 @@ impl Roster {
     }
 
     /// Stops every session. Those with the job's own figures end last, as readers open the latest.
-    pub fn close(&mut self, why: &str) {
+    pub fn close(&mut self, state: &JobState) {
+        let was = if matches!(state, JobState::Signalled(_)) { "was " } else { "" };
+        let why = format!("the job {was}{state}");
         self.members.clear();
         for journal in [&mut self.card_journal, &mut self.home].into_iter().chain(self.journals.values_mut())
         {
-            journal.close(why, &mut self.out);
+            journal.close_with_status(&why, state.exit_code(), &mut self.out);
         }
     }
 }
@@ -357,7 +361,8 @@ impl Roster {
 fn anonymous_memory(pid: u32) -> Option<Bytes> {
     let statm = std::fs::read_to_string(format!("/proc/{pid}/statm")).ok()?;
     let mut pages = statm.split(' ').skip(1).map(|pages| pages.parse::<u64>().ok());
-    Some(Bytes(pages.next()??.checked_sub(pages.next()??)? * rustix::param::page_size() as u64))
+    let resident = pages.next()?.filter(|&resident| resident > 0)?;
+    Some(Bytes(resident.checked_sub(pages.next()??)? * rustix::param::page_size() as u64))
 }
 
 #[cfg(test)]

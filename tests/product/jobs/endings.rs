@@ -174,3 +174,15 @@ fn a_run_folder_of_version_1_opens() {
     command.arg(folder).current_dir("/");
     assert_has(&finish(command).stdout, &["the job was killed by SIGKILL in train"]);
 }
+
+#[test]
+fn each_run_in_a_sink_has_its_own_exit_status() {
+    let job = Job::new("recorded('sample')\nif not os.path.exists('again'): os.kill(os.getpid(), 15)");
+    assert_eq!(job.finish("").code, Some(143));
+    assert_eq!(job.records("stop").last().unwrap()["metadata"]["exit_status"], 143);
+    job.write("again", "");
+    assert_eq!(job.finish("").code, Some(0));
+    let printed = job.run(&["attach"]).stdout;
+    assert!(printed.lines().next().unwrap().ends_with(": finished"), "{printed}");
+    assert_has(&printed, &["other runs"]);
+}

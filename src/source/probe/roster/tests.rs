@@ -125,7 +125,7 @@ proptest! {
                 _ => {}
             }
         }
-        roster.close("done");
+        roster.close(&JobState::Exited(0));
         let mut open = BTreeSet::new();
         for event in written(&mut roster) {
             let session = event.origin.session.clone();
