@@ -436,8 +436,8 @@ class _Phases:
 
     # After the first few thousand, a hot loop is sampled: this many a second for a path and in all.
     FREE, EACH_PATH, IN_ALL = 2000, 20, 200
-    # Steps faster than this share one `step` phase.
-    SHORTEST_STEP = 0.25
+    # A `step` is one step. Faster ones share a `step group`, which lasts this long.
+    GROUP_SECONDS = 0.25
 
     def __init__(self, probe: _Probe) -> None:
         self.probe = probe
@@ -447,7 +447,8 @@ class _Phases:
         self.second = self.entries = self.readings = 0
         self.by_path: dict[tuple[str, ...], int] = {}
         self.named_by_job = False
-        self.steps = 0
+        self.steps = self.first_step = 0
+        self.step_name = "step"
         self.step_began = 0.0
         self.step_thread: int | None = None
 
@@ -517,19 +518,24 @@ class _Phases:
             tables[0]["stormlog"], tables[1]["stormlog"] = _before_step, _after_step
 
     def before_step(self) -> None:
-        due = monotonic() - self.step_began >= self.SHORTEST_STEP
-        if due and self.path() == ["step"] and not self.named_by_job:
+        due = self.step_name == "step" or monotonic() - self.step_began >= self.GROUP_SECONDS
+        if due and self.path() == [self.step_name] and not self.named_by_job:
             self.enter("optimizer", "optimizer", {})
 
     def after_step(self) -> None:
         self.steps += 1
         self.step_thread = self.step_thread or threading.get_ident()
-        if self.step_thread == threading.get_ident() and self.path() != ["step"]:
+        if self.step_thread == threading.get_ident() and self.path() != [self.step_name]:
             self.leave("optimizer", None)
             self.leave("step", None)
             if not self.named_by_job:
-                self.step_began = monotonic()
-                self.enter("step", "step", {"step": self.steps})
+                now = monotonic()
+                each = (now - self.step_began) / max(1, self.steps - self.first_step)
+                # Two thresholds, so that steps near either keep one name.
+                fast = each < self.GROUP_SECONDS / (2 if self.step_name == "step" else 1)
+                self.step_name = "step group" if fast and self.first_step else "step"
+                self.step_began, self.first_step = now, self.steps
+                self.enter("step", self.step_name, {"step": self.steps})
 
 
 def _before_step(*_: object) -> None:

@@ -223,11 +223,17 @@ impl Member {
         }
     }
 
-    /// The tree's last figure, moved by what the process itself has gained or lost since.
+    /// The tree's last figures, moved by what the process itself has gained or lost since.
     fn host_reading(&self, anonymous: Option<Bytes>) -> Option<Reading> {
         let host = self.host.as_ref()?;
-        let allocated = host.event.reading.allocated?.saturating_add(anonymous?).checked_sub(host.anonymous?);
-        Some(Reading { allocated, total: host.event.reading.total, ..Reading::default() })
+        let (last, now, then) = (host.event.reading, anonymous?, host.anonymous?);
+        let moved = |size: Option<Bytes>| size?.saturating_add(now).checked_sub(then);
+        Some(Reading {
+            allocated: moved(last.allocated),
+            reserved: moved(last.reserved),
+            used: moved(last.used),
+            ..last
+        })
     }
 }
 

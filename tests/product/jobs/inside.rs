@@ -159,3 +159,40 @@ with phase('evaluate'): pass",
     assert_eq!(entered.last().unwrap()["metadata"]["phase_scope"]["name"], "evaluate");
     assert_eq!(job.records("phase_exit").len(), entered.len());
 }
+
+#[test]
+fn a_peak_at_the_edge_of_a_phase_raises_every_figure_of_the_tree() {
+    let job = Job::new(
+        "import stormlog_probe
+def samples(): return open('sink/segment-000001.jsonl').read().count('\"sample\"')
+recorded('sample')
+with stormlog_probe.phase('wait'): recorded('phase_enter')
+seen = samples(); until(lambda: samples() > seen + 1)
+with stormlog_probe.phase('spike'): held = b'x' * (64 << 20)",
+    );
+    assert_eq!(job.finish("").code, Some(0));
+    let exit = job.records("phase_exit").pop().unwrap();
+    let [allocated, reserved, used] =
+        ["allocator_allocated_bytes", "allocator_reserved_bytes", "device_used_bytes"]
+            .map(|key| exit[key].as_u64().unwrap());
+    assert!(allocated >= 32 << 20 && reserved >= allocated && used == allocated, "{exit}");
+}
+
+#[test]
+fn a_step_phase_is_one_step_and_fast_steps_are_called_a_group() {
+    let job = Job::new(
+        "import stormlog_probe as probe
+clock = [1000.0]; phases = probe._probe.phases
+probe.monotonic = lambda: clock[0]
+for seconds in [1] * 4 + [1 / 64] * 40:
+    clock[0] += seconds; phases.before_step(); phases.after_step()",
+    );
+    assert_eq!(job.finish("").code, Some(0));
+    let entered: Vec<_> =
+        job.records("phase_enter").iter().map(|record| record["metadata"]["phase_scope"].clone()).collect();
+    let firsts = |name: &str| -> Vec<_> {
+        let named = entered.iter().filter(|scope| scope["name"] == name);
+        named.map(|scope| scope["attributes"]["step"].as_u64().unwrap()).collect()
+    };
+    assert_eq!((firsts("step"), firsts("step group")), (vec![1, 2, 3, 4], vec![5, 21, 37]));
+}
