@@ -8,13 +8,18 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 
 from harness import TOOLS, Bench, Row
 
 INTERVAL = 0.5
-IDLE_SECONDS = 15
+IDLE_SECONDS = 12
 STARTS = 40
+PAIRS = 8
+# Each pair of jobs trains for this long, in turns so short that both meet the same noise.
+PAIR_SECONDS = 4.0
+TURN_SECONDS = 0.03
 
 # The CPU time of every thread but the main one, which sleeps, as a share of a core.
 IDLE = """
@@ -47,13 +52,19 @@ print(json.dumps([once(None) - once(bare) for _ in range(int(sys.argv[1]))]))
 
 # Trains for as many steps as each line of input asks, and answers with the time taken.
 TRAIN = """
-import sys, time, torch
+import sys, time, tracemalloc
+# Traced imports take most of a minute, and are not what is measured.
+frames = tracemalloc.is_tracing() and tracemalloc.get_traceback_limit()
+tracemalloc.stop()
+import torch
 torch.set_num_threads(1)
 torch.manual_seed(0)
 layers = [torch.nn.Linear(128, 256), torch.nn.ReLU(), torch.nn.Linear(256, 10)]
 model = torch.nn.Sequential(*layers)
 optimizer = torch.optim.AdamW(model.parameters())
 inputs, labels = torch.randn(512, 128), torch.randint(10, (512,))
+if frames:
+    tracemalloc.start(frames)
 for line in sys.stdin:
     began = time.perf_counter()
     for _ in range(int(line)):
@@ -115,35 +126,37 @@ def train(job: subprocess.Popen[str], steps: int) -> float:
     return float(job.stdout.readline())
 
 
-def slowdowns(jobs: Jobs, flags: list[str], rounds: int) -> tuple[list[float], float]:
-    """A fresh pair of jobs takes turns. Gives each round's slowdown, and the time of a step."""
+def slowdown(jobs: Jobs, flags: list[str]) -> tuple[float, float]:
+    """A fresh pair of jobs takes turns. Gives the slowdown, and the time of a step."""
     pair = [jobs.start(TRAIN, flags=None), jobs.start(TRAIN, flags=flags)]
-    step = [train(job, 20) and train(job, 50) / 50 for job in pair][0]
-    steps = max(1, round(0.25 / step))
-    found = []
-    for _ in range(rounds):
-        # In the order ABBA, so that drift cancels. The probe's two turns span one of its ticks.
-        bare, probed, probed_again, bare_again = (train(pair[i], steps) for i in (0, 1, 1, 0))
-        found.append((probed + probed_again) / (bare + bare_again) - 1)
+    step = [train(job, 20) and train(job, 20) / 20 for job in pair][0]
+    steps = max(1, round(TURN_SECONDS / step))
+    # Sums, since a median would leave out the few turns in which the probe samples.
+    spent = [0.0, 0.0]
+    deadline = time.monotonic() + PAIR_SECONDS
+    while time.monotonic() < deadline:
+        # In the order ABBA, so that drift cancels.
+        for side in (0, 1, 1, 0):
+            spent[side] += train(pair[side], steps)
     for job in pair:
         job.communicate()
-    return found, step
+    return spent[1] / spent[0] - 1, step
 
 
 def training_cost(jobs: Jobs) -> Iterator[Row]:
     # Two processes differ by the luck of their memory layout, so the pair is the unit.
-    pairs = [slowdowns(jobs, [], rounds=6) for _ in range(7)]
-    medians = [statistics.median(found) for found, _ in pairs]
-    mean, error = statistics.mean(medians), statistics.stdev(medians) / len(medians) ** 0.5
+    found, steps = zip(*(slowdown(jobs, []) for _ in range(PAIRS)), strict=True)
+    mean, error = statistics.mean(found), statistics.stdev(found) / PAIRS**0.5
+    step = statistics.median(steps)
     yield Row(
-        f"PyTorch training slowed ({pairs[0][1] * 1000:.1f} ms steps, {len(pairs)} pairs of jobs)",
+        f"PyTorch training slowed ({step * 1000:.1f} ms steps, {PAIRS} pairs of jobs)",
         f"{mean:+.2%} (standard error {error:.2%})",
         "",
         "under 1 %",
         mean < 0.01,
     )
-    traced, _ = slowdowns(jobs, ["--trace-allocations"], rounds=4)
-    yield Row("The same with --trace-allocations", f"{statistics.median(traced):+.0%}")
+    traced, _ = slowdown(jobs, ["--trace-allocations"])
+    yield Row("The same with --trace-allocations", f"{traced:+.0%}")
 
 
 def measure(bench: Bench) -> Iterator[Row]:
