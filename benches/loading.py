@@ -118,7 +118,7 @@ def first_frame(bench: Bench, path: Path) -> tuple[float, float]:
             assert terminal.wait_for("Overview") is not None, terminal.text()
             drawn = time.monotonic()
             terminal.send("?")
-            assert terminal.wait_for("(?i)keys") is not None, terminal.text()
+            assert terminal.wait_for("esc close") is not None, terminal.text()
             runs.append((1000 * (drawn - terminal.started), 1000 * (time.monotonic() - drawn)))
     return min(run[0] for run in runs), min(run[1] for run in runs)
 
