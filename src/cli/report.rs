@@ -4,6 +4,7 @@ pub(super) mod inputs;
 
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
 
 use clap::{Arg, ArgAction, ArgMatches};
@@ -88,10 +89,13 @@ fn load(settings: &Settings) -> anyhow::Result<TrackerSession> {
     let mut quiet = Settings { history: HISTORY, event_capacity: 1, ..Settings::default() };
     quiet.thresholds.levels = settings.thresholds.levels;
     quiet.thresholds.devices.clone_from(&settings.thresholds.devices);
-    let session = TrackerSession::new(&quiet, vec![Box::new(Follow::once(settings.follow.clone()))]);
+    let (source, end) = Follow::once(settings.follow.clone());
+    let session = TrackerSession::new(&quiet, vec![Box::new(source)]);
     session.begin()?;
     let progress = Progress::new();
-    while !session.wait_until(PROGRESS_EVERY, Tracked::is_settled) {
+    while end.recv_timeout(PROGRESS_EVERY) == Err(RecvTimeoutError::Timeout)
+        || !session.wait_until(PROGRESS_EVERY, Tracked::is_settled)
+    {
         if let Some((done, total)) = session.read(Tracked::loading) {
             progress.show(done, total);
         }

@@ -13,6 +13,7 @@ mod watch;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
 
 use self::outlet::Outlet;
 use self::reader::{Age, Reader};
@@ -28,6 +29,8 @@ const STARTING: SourceState = SourceState::Loading { done: 0, total: None };
 pub struct Follow {
     paths: Vec<PathBuf>,
     manner: Manner,
+    /// Dropped when the reading is over.
+    reading: Option<mpsc::Sender<()>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,24 +45,27 @@ enum Manner {
 impl Follow {
     /// Follows the paths for as long as the feed is open, and waits for those that do not exist.
     pub fn new(paths: Vec<PathBuf>) -> Self {
-        Self { paths, manner: Manner::Tail }
+        Self { paths, manner: Manner::Tail, reading: None }
     }
 
-    /// Reads the paths as [`read`] does, and then is `Ended` or `Failed`.
-    pub fn once(paths: Vec<PathBuf>) -> Self {
-        Self { paths, manner: Manner::Once }
+    /// Reads the paths as [`read`] does, and then is `Ended` or `Failed`. The receiver hangs up at
+    /// about that moment, so that the caller need not wake for every batch.
+    pub fn once(paths: Vec<PathBuf>) -> (Self, mpsc::Receiver<()>) {
+        let (reading, end) = mpsc::channel();
+        (Self { paths, manner: Manner::Once, reading: Some(reading) }, end)
     }
 }
 
 impl Source for Follow {
     fn start(&mut self, feed: Feed) {
-        let (paths, manner) = (self.paths.clone(), self.manner);
+        let (paths, manner, reading) = (self.paths.clone(), self.manner, self.reading.take());
         spawn(name_of(&paths), feed, move |feed| {
             if manner != Manner::Once {
                 return follow(&paths, feed, manner == Manner::Tail);
             }
             read(&paths, feed)?;
             feed.status(&name_of(&paths), SourceState::Ended);
+            drop(reading);
             Ok(())
         });
     }

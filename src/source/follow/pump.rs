@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::io;
-
-use parking_lot::{Condvar, Mutex, MutexGuard};
+// Not parking_lot's: they yield the core while they spin, which on a busy node costs a time slice.
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use crate::format::decode::{Batch, CUT_SHORT, Decoder, Defaults, Origins};
 use crate::format::lines::{BLOCK, Block, Lines};
 
 /// The cores of a training node have other work, and the store takes events on one thread anyway.
 const MAX_THREADS: usize = 4;
+/// How far the others may run ahead of a thread that has lost its core, in batches and in events.
+const BACKLOG: (usize, usize) = (48, 12_000);
 
 /// Says whether more batches are wanted.
 pub type Take<'a> = dyn FnMut(Batch) -> bool + Send + 'a;
@@ -63,9 +65,14 @@ impl Pump {
         }
         let shared = Shared {
             intake: Mutex::new(Intake { lines, next: 0, end: None }),
-            queue: Mutex::new(Queue { ready: BTreeMap::new(), next: 0, take: Some(take), stopped: false }),
+            queue: Mutex::new(Queue {
+                ready: BTreeMap::new(),
+                next: 0,
+                take: Some(take),
+                stopped: false,
+                awaited: false,
+            }),
             room: Condvar::new(),
-            backlog: self.workers.len(),
         };
         std::thread::scope(|scope| {
             let (own, others) = self.workers.split_at_mut(1);
@@ -77,7 +84,7 @@ impl Pump {
             }
             shared.work(&mut own[0].0, &mut own[0].1, defaults);
         });
-        shared.intake.into_inner().end.unwrap_or(Ok(()))
+        lock(&shared.intake).end.take().unwrap_or(Ok(()))
     }
 }
 
@@ -94,13 +101,25 @@ struct Queue<'a, 'b> {
     /// `None` while a thread is handing on batches.
     take: Option<&'a mut Take<'b>>,
     stopped: bool,
+    /// Whether a thread waits for room.
+    awaited: bool,
+}
+
+impl Queue<'_, '_> {
+    fn is_full(&self) -> bool {
+        self.ready.len() > BACKLOG.0
+            || self.ready.values().map(|batch| batch.events.len()).sum::<usize>() > BACKLOG.1
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 struct Shared<'a, 'b> {
     intake: Mutex<Intake<'a>>,
     queue: Mutex<Queue<'a, 'b>>,
     room: Condvar,
-    backlog: usize,
 }
 
 impl Shared<'_, '_> {
@@ -115,7 +134,7 @@ impl Shared<'_, '_> {
     }
 
     fn read(&self, block: &mut Block) -> Option<u64> {
-        let mut intake = self.intake.lock();
+        let mut intake = lock(&self.intake);
         if intake.end.is_some() {
             return None;
         }
@@ -126,21 +145,28 @@ impl Shared<'_, '_> {
 
     /// Leaves the batch for whichever thread is handing on, or else does that itself.
     fn hand_on(&self, number: u64, batch: Batch) -> bool {
-        let mut queue = self.queue.lock();
+        let mut queue = lock(&self.queue);
         queue.ready.insert(number, batch);
         if let Some(take) = queue.take.take() {
             while !queue.stopped
                 && let next = queue.next
                 && let Some(batch) = queue.ready.remove(&next)
             {
-                let wanted = MutexGuard::unlocked(&mut queue, || take(batch));
+                drop(queue);
+                let wanted = take(batch);
+                queue = lock(&self.queue);
                 queue.next += 1;
                 queue.stopped |= !wanted;
-                self.room.notify_all();
+                if std::mem::take(&mut queue.awaited) {
+                    self.room.notify_all();
+                }
             }
             queue.take = Some(take);
         }
-        self.room.wait_while(&mut queue, |queue| queue.ready.len() > self.backlog && !queue.stopped);
+        while queue.is_full() && !queue.stopped {
+            queue.awaited = true;
+            queue = self.room.wait(queue).unwrap_or_else(PoisonError::into_inner);
+        }
         !queue.stopped
     }
 }
@@ -151,7 +177,7 @@ struct StopOnPanic<'s, 'a, 'b>(&'s Shared<'a, 'b>);
 impl Drop for StopOnPanic<'_, '_, '_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            self.0.queue.lock().stopped = true;
+            lock(&self.0.queue).stopped = true;
             self.0.room.notify_all();
         }
     }

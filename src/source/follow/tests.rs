@@ -242,7 +242,7 @@ fn with_no_notification_new_lines_and_ranks_appear_within_two_seconds() {
     let feed = feed(move |more| {
         more.iter().flat_map(numbers).for_each(|number| sender.send(number).unwrap_or_default());
     });
-    Follow { paths: vec![disk.path("")], manner: Manner::Poll }.start(feed.clone());
+    Follow { paths: vec![disk.path("")], manner: Manner::Poll, reading: None }.start(feed.clone());
     let next = || updates.recv_timeout(Duration::from_secs(30)).unwrap();
     assert_eq!(next(), 0);
     disk.append("rank0/segment-000001.jsonl", &lines(1..2));
