@@ -2,6 +2,7 @@
 
 mod filter;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::PathBuf;
 use std::sync::mpsc;
@@ -13,7 +14,7 @@ use super::report::inputs::{self, Progress};
 use super::{Command, Exit, Usage, print};
 use crate::config::Settings;
 use crate::model::text::{count, grouped};
-use crate::model::{Identity, SessionSummary, SkippedLine, SourceState, Timestamp};
+use crate::model::{Event, Identity, SessionSummary, SkippedLine, SourceState, Timestamp};
 use crate::output::export::{self, Exporter, Format};
 use crate::source::{Feed, Update, follow};
 
@@ -36,7 +37,44 @@ struct Seen {
     events: u64,
     skipped: u64,
     first_skipped: Option<SkippedLine>,
-    warnings: std::collections::BTreeMap<String, Option<String>>,
+    warnings: BTreeMap<String, Option<String>>,
+    /// A few of each, to show when the filters keep nothing.
+    ranks: BTreeSet<u32>,
+    devices: BTreeSet<String>,
+    types: BTreeSet<String>,
+}
+
+impl Seen {
+    const EXAMPLES: usize = 16;
+
+    fn note(&mut self, event: &Event) {
+        fn add<T: Ord>(examples: &mut BTreeSet<T>, example: T) {
+            examples.insert(example);
+            if examples.len() > Seen::EXAMPLES {
+                examples.pop_last();
+            }
+        }
+        add(&mut self.ranks, event.origin.identity.rank);
+        add(&mut self.devices, event.origin.device.label());
+        add(&mut self.types, event.kind.name().to_owned());
+    }
+
+    fn nothing_kept(&self) -> String {
+        fn list<T: ToString>(examples: &BTreeSet<T>) -> String {
+            let more = if examples.len() == Seen::EXAMPLES { " ..." } else { "" };
+            examples.iter().map(T::to_string).collect::<Vec<_>>().join(", ") + more
+        }
+        if self.events == 0 {
+            return "the inputs hold no events, so nothing was written".to_owned();
+        }
+        format!(
+            "the filters keep none of the {}, so nothing was written; they have\n  ranks: {}\n  devices: {}\n  event types: {}",
+            count(self.events, "event"),
+            list(&self.ranks),
+            list(&self.devices),
+            list(&self.types)
+        )
+    }
 }
 
 fn run(matches: &ArgMatches, _: Settings) -> anyhow::Result<Exit> {
@@ -49,6 +87,7 @@ fn run(matches: &ArgMatches, _: Settings) -> anyhow::Result<Exit> {
     let (mut seen, mut unreadable) = (Seen::default(), None);
     let written = export::write(&output, format, |exporter| {
         unreadable = convert(paths, &mut filter, exporter, &mut seen)?.err();
+        unreadable = unreadable.take().or_else(|| (exporter.written == 0).then(|| seen.nothing_kept()));
         unreadable.as_ref().map_or(Ok(()), |_| Err(io::ErrorKind::InvalidData.into()))
     });
     let written = written.map_err(|error| {
@@ -85,6 +124,11 @@ fn convert(
                     .iter()
                     .filter(|event| filter.passes(event))
                     .try_for_each(|event| exporter.write(event))?;
+                if exporter.written == 0 {
+                    for event in &events {
+                        seen.note(event);
+                    }
+                }
             }
             Update::Skipped { count, examples } => {
                 seen.skipped += count;

@@ -12,7 +12,7 @@ use clap::{Arg, ArgAction, ArgMatches};
 use self::inputs::Progress;
 use super::{Command, Exit, print};
 use crate::config::{Group, Settings};
-use crate::model::{Bytes, Severity, SourceState};
+use crate::model::{Bytes, EventKind, Severity, SourceState};
 use crate::output::report::{Report, Style};
 use crate::output::{atomic, export};
 use crate::session::{Tracked, TrackerSession};
@@ -44,8 +44,45 @@ fn run(matches: &ArgMatches, settings: Settings) -> anyhow::Result<Exit> {
     let ascii = settings.ascii || matches.get_flag("ascii");
     let settings = Settings { follow: inputs::paths(matches), ascii, ..settings };
     let page = matches.get_one::<PathBuf>("html").map(PathBuf::as_path);
-    let risky = produce(&settings, matches.get_flag("json"), page)?;
-    Ok(if risky && matches.get_flag("check") { Exit::Risk } else { Exit::Done })
+    let verdict = produce(&settings, matches.get_flag("json"), page)?;
+    if matches.get_flag("check") { verdict.exit() } else { Ok(Exit::Done) }
+}
+
+/// What `--check` goes by.
+struct Verdict {
+    risky: bool,
+    measured: usize,
+    /// How many of the measured series have a level that is a share, and no limit.
+    unjudged: usize,
+}
+
+impl Verdict {
+    fn of(tracked: &Tracked) -> Self {
+        let measured = tracked.store.all().iter().filter_map(|series| Some((series, series.latest?.limit)));
+        let unjudged = measured.clone().filter(|(series, limit)| {
+            let levels = tracked.thresholds.of(&series.origin);
+            levels.warn.resolve(*limit).or(levels.critical.resolve(*limit)).is_none()
+        });
+        Self {
+            risky: tracked.analyst.findings().iter().any(|finding| finding.severity >= Severity::Warning),
+            unjudged: unjudged.count(),
+            measured: measured.count(),
+        }
+    }
+
+    fn exit(&self) -> anyhow::Result<Exit> {
+        if self.unjudged > 0 {
+            print::note(&format!(
+                "no limit is known for {} of {} series, so levels in percent were not checked there; give a size, such as --warn 20GiB",
+                self.unjudged, self.measured
+            ));
+        }
+        anyhow::ensure!(
+            self.risky || self.measured > 0,
+            "nothing could be checked: the recording holds no measured memory"
+        );
+        Ok(if self.risky { Exit::Risk } else { Exit::Done })
+    }
 }
 
 /// Prints the text report of `settings.follow`.
@@ -53,11 +90,21 @@ pub(super) fn print_once(settings: &Settings) -> anyhow::Result<Exit> {
     produce(settings, false, None).map(|_| Exit::Done)
 }
 
-/// Says whether a risk was found.
-fn produce(settings: &Settings, json: bool, page: Option<&Path>) -> anyhow::Result<bool> {
-    page.map(|page| inputs::protect(&settings.follow, page)).transpose()?;
+fn produce(settings: &Settings, json: bool, page: Option<&Path>) -> anyhow::Result<Verdict> {
+    if let Some(page) = page {
+        inputs::protect(&settings.follow, page)?;
+        let is_page = page
+            .extension()
+            .is_some_and(|end| end.eq_ignore_ascii_case("html") || end.eq_ignore_ascii_case("htm"));
+        let holds_something = page.metadata().is_ok_and(|metadata| metadata.len() > 0);
+        anyhow::ensure!(
+            is_page || !holds_something,
+            "{} exists and is not a page; give --html a name that ends in .html",
+            page.display()
+        );
+    }
     let style = Style { ascii: settings.ascii, colour: print::has_colour(), width: width() };
-    let (printed, html, risky) = load(settings)?.read(|tracked| {
+    let (printed, html, verdict) = load(settings)?.read(|tracked| {
         let report = Report {
             name: follow::name_of(&settings.follow),
             store: &tracked.store,
@@ -67,13 +114,13 @@ fn produce(settings: &Settings, json: bool, page: Option<&Path>) -> anyhow::Resu
             skipped_lines: tracked.skipped_lines,
             skipped: &tracked.skipped,
             warnings: tracked.warnings(),
+            exit_status: exit_status(tracked),
             zone: jiff::tz::TimeZone::system(),
         };
-        let risky = report.findings.iter().any(|finding| finding.severity >= Severity::Warning);
         (
             if json { report.json(settings.ascii) } else { report.text(style) },
             page.map(|_| report.html()),
-            risky,
+            Verdict::of(tracked),
         )
     });
     if let Some((page, html)) = page.zip(html.transpose()?) {
@@ -81,7 +128,7 @@ fn produce(settings: &Settings, json: bool, page: Option<&Path>) -> anyhow::Resu
         written.map_err(|error| anyhow::Error::msg(export::cannot_write(page, &error)))?;
     }
     print::out(&printed)?;
-    Ok(risky)
+    Ok(verdict)
 }
 
 /// Reads the paths into a session that takes nothing from the settings but their levels.
@@ -107,6 +154,13 @@ fn load(settings: &Settings) -> anyhow::Result<TrackerSession> {
     }
     session.review();
     Ok(session)
+}
+
+/// A failure of any run in the recording counts before a success.
+fn exit_status(tracked: &Tracked) -> Option<i64> {
+    let stops = tracked.log.notable().iter().filter(|logged| logged.event.kind == EventKind::Stop);
+    let statuses = stops.filter_map(|logged| logged.event.metadata.parse().get("exit_status")?.as_i64());
+    statuses.max_by_key(|status| *status != 0)
 }
 
 fn width() -> usize {

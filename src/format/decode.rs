@@ -48,7 +48,7 @@ impl Decoder {
         Self { origins, shapes: Some(Shapes::default()), expected: 0 }
     }
 
-    #[cfg(test)]
+    /// A decoder that learns nothing, for a line or two.
     pub fn plain() -> Self {
         Self { shapes: None, ..Self::new(Origins::default()) }
     }

@@ -13,7 +13,9 @@ use jiff::tz::TimeZone;
 pub use text::Style;
 
 use crate::model::text::{count, percent, span};
-use crate::model::{Finding, PhaseFigures, Pool, SeriesId, Severity, SkippedLine, Thresholds, Timestamp};
+use crate::model::{
+    Bytes, Finding, PhaseFigures, Pool, SeriesId, SessionStatus, Severity, SkippedLine, Thresholds, Timestamp,
+};
 use crate::store::{Series, SessionLog, Store};
 
 const DATE_AND_TIME: &str = "%Y-%m-%d %H:%M:%S";
@@ -30,6 +32,8 @@ pub struct Report<'a> {
     pub skipped_lines: u64,
     pub skipped: &'a [SkippedLine],
     pub warnings: Vec<String>,
+    /// How the job ended, where its recorder has said so.
+    pub exit_status: Option<i64>,
     pub zone: TimeZone,
 }
 
@@ -73,16 +77,33 @@ impl<'a> Report<'a> {
         if let Some(worst) = self.findings.first().filter(|worst| worst.severity > Severity::Info) {
             return (Some(worst.severity), worst.message.clone());
         }
-        let measured = self.by_danger().into_iter().filter_map(|series| Some((series, series.totals?.peak)));
-        let fullest =
-            measured.min_by_key(|(series, peak)| Reverse((peak_share(series).map(f64::to_bits), *peak)));
-        let Some((series, peak)) = fullest else {
-            return (Some(Severity::Info), "The recording holds no measured memory".to_owned());
-        };
-        let share = peak_share(series).map_or(", with no limit known".to_owned(), |share| {
-            format!(", {} of its limit", percent(Some(share)))
+        let measured = self.store.all().iter().filter_map(|series| Some((series, series.totals?.peak)));
+        let fullest = measured.min_by_key(|(series, peak)| {
+            (series.origin.device.pool, Reverse((peak_share(series).map(f64::to_bits), *peak)))
         });
-        (None, format!("No memory risk found: {} peaked at {peak}{share}", series.origin.subject()))
+        let unstopped = self.store.sessions().iter().filter(|session| {
+            session.events > 0 && !session.stopped && session.status() != SessionStatus::Completed
+        });
+        let doubt = match (self.exit_status.filter(|status| *status != 0), unstopped.count()) {
+            (Some(status), _) => Some(format!("the job failed with status {status}")),
+            (None, 0) => None,
+            (None, sessions) => {
+                Some(format!("there is no stop record for {}", count(sessions as u64, "session")))
+            }
+        };
+        let but = doubt.as_ref().map(|doubt| format!(", but {doubt}")).unwrap_or_default();
+        let Some((series, peak)) = fullest else {
+            let and = doubt.map(|doubt| format!(", and {doubt}")).unwrap_or_default();
+            return (Some(Severity::Info), format!("The recording holds no measured memory{and}"));
+        };
+        let share = peak_share(series).map_or("with no limit known".to_owned(), |share| {
+            format!("{} of its limit", percent(Some(share)))
+        });
+        let subject = series.origin.subject();
+        (
+            doubt.map(|_| Severity::Info),
+            format!("No memory risk found{but}: {subject} peaked at {peak}, {share}"),
+        )
     }
 
     /// How much there is: `8 ranks on 2 hosts`, `5,120 events`, and when.
@@ -128,11 +149,15 @@ impl<'a> Report<'a> {
     }
 }
 
+/// The limit that held when the series peaked. Neighbours on the card move it.
+fn limit_at_peak(series: &Series) -> Option<Bytes> {
+    let then = series.history.at(series.totals?.peak_time).and_then(|(point, _)| point.limit);
+    then.or(series.latest?.limit)
+}
+
 /// How full the series was at its peak, where 1 is the limit of that moment.
 fn peak_share(series: &Series) -> Option<f64> {
-    let totals = series.totals?;
-    let then = series.history.at(totals.peak_time).and_then(|(point, _)| point.limit);
-    totals.peak.share_of(then.or(series.latest?.limit)?)
+    series.totals?.peak.share_of(limit_at_peak(series)?)
 }
 
 /// What a series is called in a title: `rank 3 · node-a · cuda:3`.

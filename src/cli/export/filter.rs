@@ -20,7 +20,7 @@ pub struct Filter {
     to: Option<Moment>,
     sessions: Vec<String>,
     ranks: Vec<u32>,
-    devices: Vec<i32>,
+    devices: Vec<String>,
     types: Vec<String>,
     /// The time of the first event read.
     start: Option<Timestamp>,
@@ -39,7 +39,7 @@ impl Filter {
             time("to", "until").help("Keep events up to and at this time"),
             list("session", "ID,...").help("Keep these sessions; the start of an id is enough"),
             list("rank", "N,...").value_parser(value_parser!(u32)).help("Keep these ranks"),
-            list("device", "N,...").value_parser(value_parser!(i32)).allow_hyphen_values(true).help("Keep these devices; -1 is the CPU"),
+            list("device", "N,...").allow_hyphen_values(true).help("Keep these devices, by index (-1 is the CPU) or by name, such as cuda:0"),
             list("event-type", "TYPE,...").visible_alias("type").help("Keep these event types, such as sample,warning"),
         ]
         .into_iter()
@@ -80,7 +80,11 @@ impl Filter {
             && self.to.is_none_or(|to| event.time <= time(to))
             && allows(&self.sessions, |id| origin.session.name().is_some_and(|name| name.starts_with(id)))
             && allows(&self.ranks, |rank| *rank == origin.identity.rank)
-            && allows(&self.devices, |id| *id == origin.device.id)
+            && allows(&self.devices, |device| {
+                device
+                    .parse()
+                    .map_or_else(|_| *device == origin.device.label(), |id: i32| id == origin.device.id)
+            })
             && allows(&self.types, |name| name.eq_ignore_ascii_case(event.kind.name()))
     }
 }

@@ -22,6 +22,7 @@ struct Document<'a> {
     last_timestamp_ns: Option<Timestamp>,
     event_types: BTreeMap<&'a str, u64>,
     sessions: Vec<Session<'a>>,
+    exit_status: Option<i64>,
     devices: Vec<Device<'a>>,
     limits: Vec<Limit<'a>>,
     findings: Vec<FindingRow<'a>>,
@@ -112,6 +113,7 @@ impl Report<'_> {
                     events: session.events,
                 })
                 .collect(),
+            exit_status: self.exit_status,
             devices: devices(self.store.all()),
             limits: limits(self.store.all()),
             findings: self.findings.iter().map(finding).collect(),

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Report, peak_share, title};
+use super::{Report, limit_at_peak, peak_share, title};
 use crate::model::text::{UNKNOWN, count, grouped, percent, signed, size, span};
 use crate::model::{Finding, Severity};
 use crate::store::Series;
@@ -91,7 +91,7 @@ impl Report<'_> {
                 size(series.peaks.allocated),
                 size(series.peaks.reserved),
                 size(series.peaks.used),
-                size(series.latest.and_then(|latest| latest.limit)),
+                size(limit_at_peak(series)),
                 percent(peak_share(series)),
                 shown(with_trend, self.trend(series)),
                 kinds.join(", "),
@@ -106,7 +106,7 @@ impl Report<'_> {
             figure("allocated", 0),
             figure("reserved", 0),
             figure("used", 3),
-            figure("limit", 4),
+            figure("limit then", 4),
             figure("full", 0),
             words("over the run", 1),
             words("findings", 2),

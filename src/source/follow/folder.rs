@@ -280,7 +280,8 @@ impl Folder {
             }
         }
         if self.files.len() > count {
-            self.files.sort_by_cached_key(|tail| reading_order(&tail.path));
+            let by_time = !has_segments && self.files.len() > 1;
+            self.files.sort_by_cached_key(|tail| (by_time.then(|| tail.begins()), reading_order(&tail.path)));
             self.files.shrink_to_fit();
         }
     }

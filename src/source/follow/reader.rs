@@ -1,6 +1,7 @@
 //! What all the files of one source share: the decoders, the outlet, and what has been read.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -76,6 +77,7 @@ pub struct Reader {
     pub spare_descriptors: usize,
     pub copies: Copies,
     pub failures: Failures,
+    pub overlaps: Overlaps,
 }
 
 impl Reader {
@@ -89,6 +91,7 @@ impl Reader {
             spare_descriptors,
             copies: Copies::default(),
             failures: Failures::default(),
+            overlaps: Overlaps::default(),
         }
     }
 }
@@ -149,6 +152,38 @@ impl Failures {
                 nearest.filter(|(apart, _)| Duration::from_nanos(*apart) < BUNDLE_DELAY)
             {
                 failure.explain(event);
+            }
+        }
+    }
+}
+
+/// Notices two files that hold the same stretch of one series, by the ends of their batches.
+#[derive(Default)]
+pub struct Overlaps(HashMap<Arc<Origin>, Stretch>);
+
+struct Stretch {
+    path: Arc<str>,
+    is_segment: bool,
+    first: Timestamp,
+    last: Timestamp,
+}
+
+impl Overlaps {
+    /// Two segments overlap only when the clock was set back, which is no cause for a warning.
+    pub fn check(&mut self, events: &[Event], path: &Arc<str>, is_segment: bool, outlet: &mut Outlet) {
+        if self.0.len() > crate::store::MAX_SERIES {
+            self.0.clear();
+        }
+        for event in events.first().into_iter().chain(events.last()) {
+            let new = || Stretch { path: Arc::clone(path), is_segment, first: event.time, last: event.time };
+            let known = self.0.entry(Arc::clone(&event.origin)).or_insert_with(new);
+            if known.path == *path || known.is_segment && is_segment {
+                (known.first, known.last) = (known.first.min(event.time), known.last.max(event.time));
+            } else if event.time == known.first || (known.first..known.last).contains(&event.time) {
+                let why = "they hold the same part of one session, which counts twice; give only one";
+                outlet.problem(&format!("{} and {path}", known.path), Some(why));
+            } else if event.time > known.last {
+                *known = new();
             }
         }
     }

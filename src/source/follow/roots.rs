@@ -107,6 +107,13 @@ impl Roots {
             }
         }
         self.take_stock(&mut reader.outlet);
+        if reader.age != Age::Live && self.roots.len() > 1 {
+            self.roots.sort_by_cached_key(|root| {
+                let mut first = None;
+                root.each_file(|tail| first = first.or(Some(tail)));
+                first.map(Tail::begins)
+            });
+        }
         for copies in [false, true] {
             for root in &mut self.roots {
                 let due = is_due(root);

@@ -1,7 +1,8 @@
 //! One file, through appends, truncation, rewriting and replacement.
 
+use std::cell::OnceCell;
 use std::fs::{File, Metadata};
-use std::io::{self, Seek};
+use std::io::{self, Read, Seek};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,9 +12,10 @@ use super::outlet::Outlet;
 use super::position::{Position, Repeats};
 use super::reader::{Age, Reader, Tally};
 use crate::format::bundle::{Bundle, Failure};
-use crate::format::decode::{Batch, Defaults};
+use crate::format::decode::{Batch, Decoder, Defaults};
 use crate::format::input::{self, Counted};
-use crate::format::lines::Lines;
+use crate::format::lines::{Block, Lines};
+use crate::model::Timestamp;
 use crate::source::Update;
 
 /// An OOM bundle's events are held back, up to this many, so that the last OOM can be told.
@@ -68,6 +70,7 @@ pub struct Tail {
     defaults: Defaults,
     failure: Option<Box<Failure>>,
     repeats: Repeats,
+    begins: OnceCell<Timestamp>,
     stamp: Option<Stamp>,
     /// Kept open, so that it can be finished after it was renamed.
     held: Option<File>,
@@ -87,6 +90,7 @@ impl Tail {
             defaults: Defaults::new(&path.to_string_lossy()),
             failure: None,
             repeats: Repeats::default(),
+            begins: OnceCell::new(),
             stamp: None,
             held: None,
             path,
@@ -102,6 +106,25 @@ impl Tail {
             failure: bundle.failure.map(Box::new),
             ..Self::new(bundle.events, Role::BundleEvents)
         }
+    }
+
+    /// When its first record was written, so that the parts of one session can be read in order.
+    /// A file that has none yet comes last.
+    pub fn begins(&self) -> Timestamp {
+        let peek = || {
+            let head = self.open().ok()?.0.take(input::HEAD as u64);
+            let (mut lines, mut block) =
+                (input::open(Box::new(head), &self.defaults.path).ok()?, Block::default());
+            lines.fill(&mut block).ok();
+            let mut decoder = Decoder::plain();
+            let mut records = block.lines().split(|&byte| byte == b'\n');
+            records.find_map(|line| Some(decoder.decode(line, &self.defaults).events.first()?.time))
+        };
+        self.begins
+            .get()
+            .copied()
+            .or_else(|| peek().map(|time| *self.begins.get_or_init(|| time)))
+            .unwrap_or(Timestamp(i64::MAX))
     }
 
     /// Whether it may repeat what JSONL files hold, and so is read after them.
@@ -227,6 +250,7 @@ impl Tail {
             batch.place_after(&mut number);
             self.repeats.drop_from(&mut batch);
             self.tally.count(&batch);
+            reader.overlaps.check(&batch.events, &self.defaults.path, self.role == Role::Segment, outlet);
             reader.failures.explain(&mut batch.events);
             outlet.batch(batch, live)
         };
@@ -265,6 +289,13 @@ impl Tail {
             self.tally.count(&batch);
             if let Some(earlier) = &earlier {
                 reader.copies.keep_new(&mut batch.events, earlier);
+            } else {
+                reader.overlaps.check(
+                    &batch.events,
+                    &self.defaults.path,
+                    self.role == Role::Segment,
+                    &mut reader.outlet,
+                );
             }
             if self.failure.is_some() {
                 held_back.events.append(&mut batch.events);

@@ -38,7 +38,7 @@ fn each_filter_keeps_what_it_names() {
     let as_text = jiff::Timestamp::from_nanosecond(middle.into()).unwrap().to_string();
     let cases: [(&[&str], Keeps<'_>); 6] = [
         (&["--rank", "1,3"], &|record| record["rank"] == 1 || record["rank"] == 3),
-        (&["--device", "-1,1", "--type", "sample"], &|record| {
+        (&["--device", "-1,cuda:1", "--type", "sample"], &|record| {
             record["device_id"] == 1 && record["event_type"] == "sample"
         }),
         (&["--session", &session[..8]], &|record| record["session_id"] == session),
@@ -88,6 +88,9 @@ fn a_failed_export_leaves_the_earlier_file_as_it_was() {
     let home = home_with("out.csv", "earlier");
     put(&home, "in.csv", "timestamp,memory_allocated\n1,5\n2,1.02E+10\n");
     assert_eq!(home.run(&["export", "in.csv", "-o", "out.csv"]).code, Some(1));
+    let none = home.run(&["export", &item("ranks/torchrun-4"), "--rank", "9", "-o", "out.csv"]);
+    assert!(none.code == Some(1) && none.stderr.contains("ranks: 0, 1, 2, 3"), "{none:?}");
+    assert_eq!(home.run(&["report", &item("jsonl/cpu-v4.jsonl"), "--html", "out.csv"]).code, Some(1));
     assert_eq!(std::fs::read_to_string(home.path("out.csv")).unwrap(), "earlier");
     assert_eq!(home.path("").read_dir().unwrap().count(), 2);
 }

@@ -191,3 +191,49 @@ fn a_line_past_the_limit_is_the_only_one_refused() {
     assert_eq!((&report["skipped_lines"], &report["skipped"][1]["line"]), (&json!(2), &json!(49)));
     assert!(report["warnings"][0].as_str().unwrap().contains("limit of 8.0 MiB"));
 }
+
+#[test]
+fn the_parts_of_a_session_are_read_in_order_of_time_whatever_their_names() {
+    let text = text_of("runs/leak-ddp/rank1/segment-000001.jsonl");
+    let lines: Vec<_> = text.split_inclusive('\n').collect();
+    let home = home_with("whole.jsonl", &text);
+    put(&home, "parts/b.jsonl", lines[..180].concat());
+    put(&home, "parts/a.jsonl", lines[180..].concat());
+    let whole = home.run(&["report", "--json", "whole.jsonl"]).json();
+    assert_eq!(whole["findings"][0]["kind"], "leak");
+    for paths in [&["parts"][..], &["parts/a.jsonl", "parts/b.jsonl"]] {
+        assert_eq!(home.run(&[&["report", "--json"], paths].concat()).json(), whole, "{paths:?}");
+    }
+}
+
+#[test]
+fn two_files_that_hold_the_same_records_get_a_warning() {
+    let home = Home::new();
+    copy_folder(&home, "ranks/torchrun-4", "run", &|name, content| (name, content));
+    assert_eq!(home.run(&["export", "run", "-o", "run/all.jsonl"]).code, Some(0));
+    let report = home.run(&["report", "--json", "run"]).json();
+    assert!(report["warnings"][0].as_str().unwrap().contains("counts twice"), "{report}");
+}
+
+#[test]
+fn the_all_clear_is_only_for_a_job_that_ended_well() {
+    let text = |status: Option<i64>| {
+        let (mut squeezed, mut stop) = (record(1, 100), record(2, 100));
+        squeezed["device_total_bytes"] = json!(900 << 20);
+        (stop["event_type"], stop["metadata"]) = (json!("stop"), json!({ "exit_status": status }));
+        let records = [record(0, 500), squeezed].into_iter().chain(status.map(|_| stop));
+        home_with("run.jsonl", jsonl(records)).run(&["report", "run.jsonl"]).stdout
+    };
+    let well = text(Some(0));
+    assert!(well.contains("✓ No memory risk found: ") && well.contains("1000 MiB  50 %"), "{well}");
+    assert!(text(Some(1)).contains("○ No memory risk found, but the job failed with status 1"));
+    assert!(text(None).contains("○ No memory risk found, but there is no stop record for 1 session"));
+}
+
+#[test]
+fn check_says_what_it_could_not_check() {
+    let home = home_with("sink/segment-000001.jsonl", "");
+    assert_eq!(home.run(&["report", "--check", "sink"]).code, Some(1));
+    let run = home.run(&["report", "--check", &item("runs/healthy")]);
+    assert!(run.code == Some(0) && run.stderr.contains("no limit is known for 1 of 1"), "{run:?}");
+}
