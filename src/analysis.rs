@@ -115,6 +115,14 @@ impl Analyst {
         self.watches.get(series.0)?.alert_state()
     }
 
+    /// Whether the series ended in a fatal OOM or a death, as of the last review.
+    pub fn is_dead(&self, series: SeriesId) -> bool {
+        self.watches.get(series.0).is_some_and(|watch| {
+            matches!(watch.life, Life::Vanished(_))
+                || watch.fresh_incidents().any(|incident| incident.alerted.0 == Severity::Critical)
+        })
+    }
+
     /// The series' phases, in the order of first appearance.
     pub fn phases(&self, series: SeriesId) -> Vec<PhaseFigures> {
         let Some(watch) = self.watches.get(series.0) else { return Vec::new() };

@@ -6,7 +6,7 @@ use super::pressure::Mark;
 use super::watch::{Watch, is_host_memory};
 use super::{Alerts, findings};
 use crate::model::text::{percent, span};
-use crate::model::{Alert, AlertKind, Level, Levels, Now, Severity, Timestamp};
+use crate::model::{Alert, AlertKind, Health, Level, Levels, Now, Severity, Timestamp};
 use crate::store::{Series, Store};
 
 /// A forecast wavers, so it must be this many times the level away to be clearly beyond it.
@@ -78,6 +78,17 @@ fn time_to_oom(series: &Series, watch: &mut Watch) -> Option<Alert> {
         seconds_to_limit: left,
         ..about(series, AlertKind::Leak, severity, watch.clock.wall(), message)
     })
+}
+
+/// The alert for a series that has just become unreadable, or readable again.
+pub fn collector(series: &Series, watch: &Watch, time: Timestamp) -> Alert {
+    let subject = watch.subject(series);
+    let (severity, message) = match (series.health, &series.error) {
+        (Health::Unhealthy, Some(why)) => (Severity::Warning, format!("{subject} cannot be read: {why}")),
+        (Health::Unhealthy, None) => (Severity::Warning, format!("{subject} cannot be read")),
+        _ => (Severity::Info, format!("{subject} can be read again")),
+    };
+    about(series, AlertKind::Collector, severity, time, message)
 }
 
 /// The alert for a fragmentation state that has just changed.

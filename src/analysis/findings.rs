@@ -128,7 +128,9 @@ pub fn write<'a>(cases: &(impl Iterator<Item = Case<'a>> + Clone)) -> Vec<Findin
             ));
         }
     }
-    findings.sort_by_key(|(replaced, finding)| (Reverse(finding.severity), *replaced, finding.kind));
+    findings.sort_by_key(|(replaced, finding)| {
+        (Reverse(finding.severity), *replaced, finding.origin.device.pool, finding.kind)
+    });
     findings.into_iter().map(|(_, finding)| finding).collect()
 }
 

@@ -135,7 +135,17 @@ impl Trend {
             }
             Backing::BrokeOff => lasted && self.age(climb) >= PATIENCE && has_many_stairs(climb),
         };
-        enough && self.weight(climb, seen) >= noticeable(seen) && !self.repeats_released(climb, seen)
+        // A short run on a large host takes little of its room, however plainly it leaks.
+        let of_own_floor = weigh(
+            self.level(climb) - climb.onset.level - climb.growth.jump,
+            climb.onset.level,
+            0.0,
+            Observation { ceiling: None, ..seen },
+        );
+        let plain = backing != Backing::SteadyPeers && of_own_floor >= NOTICEABLE_WITHOUT_LIMIT;
+        enough
+            && (plain || self.weight(climb, seen) >= noticeable(seen))
+            && !self.repeats_released(climb, seen)
     }
 
     /// Whether the floor has been watched for a while, and has not risen lately.

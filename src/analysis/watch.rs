@@ -13,7 +13,7 @@ use super::phases::{Boundary, Ledger};
 use super::pressure::{Mark, PressureGauge};
 use super::trend::{Observation, Trend};
 use super::{Alerts, alert, oom};
-use crate::model::{AlertKind, Bytes, Event, EventKind, Finding, Levels, Pool, Reading, Severity};
+use crate::model::{AlertKind, Bytes, Event, EventKind, Finding, Health, Levels, Pool, Reading, Severity};
 use crate::store::{Point, Series, Store};
 
 /// The last OOM of a series, or its death.
@@ -45,6 +45,7 @@ pub struct Watch {
     pub death: Option<Box<Incident>>,
     /// How often the collector failed, and when it last did.
     pub failures: Option<(u64, f64)>,
+    health: Health,
     /// Whether phase marks carry counters that were read for them, not those of the last sample.
     fresh_marks: bool,
     /// Whether the store holds series of other hosts too.
@@ -79,7 +80,10 @@ impl Watch {
 
     /// The worst alert that is up.
     pub fn alert_state(&self) -> Option<Severity> {
-        let warned = self.cache.latch.is_up() || self.leak_alert.is_up() || self.silent_alert;
+        let warned = self.cache.latch.is_up()
+            || self.leak_alert.is_up()
+            || self.silent_alert
+            || self.health == Health::Unhealthy;
         let died = matches!(self.life, Life::Vanished(_)).then_some(Severity::Critical);
         let incident = self.fresh_incidents().map(|incident| incident.alerted.0).max();
         self.pressure.state().max(warned.then_some(Severity::Warning)).max(died).max(incident)
@@ -129,7 +133,9 @@ impl Watch {
             }
             (EventKind::CollectorDegraded, _) => {
                 self.failures = Some((self.failures.map_or(1, |(count, _)| count + 1), advance()));
+                self.note_health(event, series, alerts);
             }
+            (EventKind::CollectorRecovered, _) => self.note_health(event, series, alerts),
             (kind, _) if *kind == EventKind::Died || event.is_oom() => {
                 advance();
                 self.trend.refit();
@@ -202,6 +208,13 @@ impl Watch {
 
     fn low(&self, at: f64, value: Bytes, peak: Bytes) -> Low {
         Low { at, level: value.as_f64(), tooth: (peak.0 - value.0) as f32, steps: self.ledger.steps() }
+    }
+
+    fn note_health(&mut self, event: &Event, series: &Series, alerts: &mut Alerts) {
+        let was_lost = std::mem::replace(&mut self.health, series.health) == Health::Unhealthy;
+        if was_lost != (series.health == Health::Unhealthy) {
+            alerts.push((series.id, alert::collector(series, self, event.time)));
+        }
     }
 
     fn note_incident(&mut self, event: &Event, series: &Series, store: &Store, alerts: &mut Alerts) {

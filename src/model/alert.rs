@@ -45,6 +45,8 @@ pub enum AlertKind {
     Oom,
     /// A job's process ended abnormally.
     Died,
+    /// A device or host can no longer be read.
+    Collector,
 }
 
 impl AlertKind {
@@ -58,6 +60,7 @@ impl AlertKind {
             Self::Silent => "silent",
             Self::Oom => "oom",
             Self::Died => "died",
+            Self::Collector => "collector",
         }
     }
 }

@@ -69,6 +69,13 @@ pub struct Finding {
     pub requested_bytes: Option<Bytes>,
 }
 
+impl Finding {
+    /// Whether it tells of a process's end.
+    pub fn is_fatal(&self) -> bool {
+        matches!(self.kind, FindingKind::Oom | FindingKind::Died) && self.severity == Severity::Critical
+    }
+}
+
 /// When a series' peaks will reach its limit, counted from its last sample.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Forecast {

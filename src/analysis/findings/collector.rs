@@ -27,9 +27,7 @@ fn write(case: &Case) -> Option<Finding> {
         case.series.error.clone().unwrap_or_else(|| "figures are missing from that time".to_owned());
     Some(Finding {
         evidence: vec![evidence],
-        advice: lines([
-            "If it lasts or returns, check the device with its vendor's tool, and `dmesg` for driver errors.",
-        ]),
+        advice: lines(["If it lasts, check the device with its vendor's tool, and `dmesg`."]),
         ..case.finding(FindingKind::Collector, severity, at, message)
     })
 }

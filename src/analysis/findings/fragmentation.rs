@@ -61,9 +61,8 @@ fn write(case: &Case) -> Option<Finding> {
         case.breakdown(),
     ];
     let advice = [
-        (!by_largest_block).then_some(
-            "Clean up (`c`, or `torch.cuda.empty_cache()`) to return whole cached blocks; split ones stay.",
-        ),
+        (!by_largest_block)
+            .then_some("Clean up (`c`, or `torch.cuda.empty_cache()`); split blocks will stay."),
         (!by_largest_block).then_some("Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."),
         by_largest_block
             .then_some("Keep XLA's preallocation on, and donate the buffers that a step replaces."),

@@ -36,7 +36,7 @@ fn write(case: &Case) -> Option<Finding> {
     let median = format!("{usual} is the median peak of {}", count(group.members.len() as u64, "rank"));
     let advice = if excess > 0.0 {
         lines([
-            "Look for work that only this rank does: logging, evaluation, checkpoints or gathering.",
+            "Look for work that only this rank does: logging, evaluation, checkpoints.",
             "Even out the batches, shards or pipeline stages: the fullest rank sets the job's limit.",
         ])
     } else {

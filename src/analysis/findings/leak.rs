@@ -83,17 +83,25 @@ fn evidence(case: &Case, leak: &Leak) -> Vec<String> {
         Memory::Allocator => "the floor of live tensors",
         _ => "the floor of used memory",
     };
-    let (from, to) = (Bytes(leak.climb.onset.level as u64), Bytes(leak.level as u64));
-    let mut evidence =
-        vec![format!("{what} rose evenly from {from} to {to} in {}", span(duration(leak.age)))];
     let growth = &leak.climb.growth;
-    if let Some(steps) = Some(growth.last.steps - growth.first.steps).filter(|&steps| steps >= 4) {
+    let (from, to) = (Bytes(growth.first.level as u64), Bytes(growth.last.level as u64));
+    let took = span(duration(growth.last.at - growth.first.at));
+    let average = (growth.last.level - growth.first.level) / (growth.last.at - growth.first.at);
+    let pace = if (0.9..1.1).contains(&(average / leak.rate())) {
+        String::new()
+    } else {
+        format!(", mostly at {}", rate(leak.rate()))
+    };
+    let mut evidence = vec![format!("{what} rose from {from} to {to} in {took}{pace}")];
+    // The probe merges fast steps into one phase, so its marks do not count steps.
+    let steps = growth.last.steps - growth.first.steps;
+    if steps >= 4 && !case.series.origin.is_ours() {
         let each = Bytes((leak.rate() * (growth.last.at - growth.first.at) / f64::from(steps)) as u64);
         evidence.push(format!("that is {each} for each step"));
     }
     evidence.push(match case.series.latest.and_then(|latest| latest.limit) {
         Some(limit) if leak.outside => format!("it leaves the allocator {limit}"),
-        Some(limit) => format!("the peaks are at about {} of {limit}", leak.peak().min(limit)),
+        Some(limit) => format!("its recent peak is {} of {limit}", Bytes(case.watch.peaks.recent() as u64)),
         None => "the records give no limit, so there is no forecast".to_owned(),
     });
     match &leak.phase {
@@ -119,27 +127,21 @@ fn advice(case: &Case, leak: &Leak) -> Vec<String> {
     let mut advice = match case.memory() {
         _ if leak.outside => return outside::advice(),
         Memory::Allocator => vec![
-            format!(
-                "Look{place} for tensors that outlive the step: a growing list, or a loss kept with its graph."
-            ),
-            "Store `.item()` or `.detach().cpu()`, and evaluate under `torch.no_grad()`.".to_owned(),
+            format!("Look{place} for tensors that outlive the step."),
+            "Keep `loss.item()`, not a loss with its graph; evaluate under `no_grad()`.".to_owned(),
         ],
         Memory::Host => vec![
-            format!(
-                "Look{place} for objects that outlive the step: a growing list, or a cache with no bound."
-            ),
+            format!("Look{place} for a list or cache that grows with each step."),
             "Data-loader workers that touch a dataset of Python objects copy it; keep it in arrays."
                 .to_owned(),
             "If shapes vary, the heap may be fragmenting: try MALLOC_MMAP_THRESHOLD_=262144, or jemalloc."
                 .to_owned(),
         ],
         Memory::Driver => lines([
-            "The driver cannot tell live tensors from cache: start the job with `stormlog-tui run` to see which grows.",
+            "Start it with `stormlog-tui run` to see whether tensors or cache grow.",
             "The Processes view shows which process it is.",
         ]),
-        Memory::Shared => {
-            lines(["Look for batches or shared tensors that are kept, and for files left in /dev/shm."])
-        }
+        Memory::Shared => lines(["Look for batches that are kept, and for files left in /dev/shm."]),
     };
     let has_phases = !case.watch.ledger.phases().is_empty();
     if leak.phase.is_none() && case.memory() == Memory::Allocator {

@@ -34,7 +34,7 @@ fn write(case: &Case) -> Option<Finding> {
 
 pub(super) fn advice() -> Vec<String> {
     lines([
-        "Look in the Processes view for other processes on this device, and for ranks that all use device 0.",
+        "Look for other processes on this device, such as ranks that all use card 0.",
         "Within the job it is contexts, NCCL buffers and library workspaces: reuse process groups and streams.",
     ])
 }

@@ -30,8 +30,16 @@ fn weigh(case: &Case) -> Option<f64> {
 fn write(case: &Case) -> Option<Finding> {
     let (mark, passed, is_up) = crossing(case)?;
     let (level, figures) = (level_of(Some(passed), &case.watch.levels), fullness(case.series, mark));
-    let verb = if is_up { "is" } else { "was" };
-    let message = format!("{} {verb} over {level}, peaking at {figures}", case.subject());
+    let latest = case
+        .series
+        .latest
+        .and_then(|latest| Some(Mark { value: latest.pressing()?, limit: latest.limit, ..mark }));
+    let verb = match latest.and_then(|latest| latest.severity(&case.watch.levels)) {
+        _ if !is_up => "was over",
+        Some(now) if now >= passed => "is over",
+        _ => "passed",
+    };
+    let message = format!("{} {verb} {level}, peaking at {figures}", case.subject());
     let is_past = !is_up && (case.watch.life == Life::Running || case.store.is_replaced(case.series));
     let room = mark.limit.map(|limit| format!("{} was left at that peak", limit.saturating_sub(mark.value)));
     let source = case
@@ -53,27 +61,24 @@ fn advice(case: &Case) -> Vec<String> {
     let mut advice = match case.memory() {
         _ if case.watch.leak.is_some() => lines(["Fix the leak first: it is what fills the memory."]),
         Memory::Allocator => lines([
-            "Live tensors fill it: use a smaller batch with gradient accumulation, or shorter sequences.",
+            "Use a smaller batch with gradient accumulation, or shorter sequences.",
             "Activation checkpointing, mixed precision and sharding lower the peak too.",
         ]),
         Memory::Driver => lines([
-            "To the driver a preallocated pool looks like use: JAX takes 75 % at start, TensorFlow nearly all.",
-            "Start the job with `stormlog-tui run`, or follow its sink, to see how much of it is live.",
+            "Check what is live with `stormlog-tui run`, or by following the job's sink.",
+            "To the driver a preallocated pool looks like use: JAX takes 75 % at start.",
         ]),
         Memory::Host => lines([
             "Use fewer data-loader workers or less prefetch, or ask for more memory.",
             "The Processes view shows who holds it.",
         ]),
-        Memory::Shared => {
-            lines(["Enlarge /dev/shm (Docker's `--shm-size`), or use fewer data-loader workers."])
-        }
+        Memory::Shared => lines(["Enlarge /dev/shm (Docker's `--shm-size`), or use fewer workers."]),
     };
     let (series, reading) = (case.series, &case.series.reading);
     let confined =
         series.extras.cap.zip(reading.total).is_some_and(|(cap, total)| cap.as_f64() < 0.9 * total.as_f64());
     if confined || series.origin.collector.contains("jax") {
-        let hint = "The limit is the allocator's pool, not the card: raise its memory fraction \
-                    (for JAX, XLA_PYTHON_CLIENT_MEM_FRACTION).";
+        let hint = "Raise the pool's memory fraction (JAX: XLA_PYTHON_CLIENT_MEM_FRACTION).";
         advice.insert(0, hint.to_owned());
     }
     advice

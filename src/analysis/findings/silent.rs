@@ -34,7 +34,7 @@ fn write(case: &Case) -> Option<Finding> {
             .chain(died::last_known(case))
             .collect(),
         advice: lines([
-            "Check that its process is alive: one that was killed leaves no mark in its records.",
+            "Check that its process is alive: a killed one leaves no mark.",
             "If it is, look for a hang, a full disk or a lost connection to its host.",
         ]),
         ..case.finding(FindingKind::Silent, Severity::Warning, case.now(), message(case.series, case.watch))

@@ -44,7 +44,7 @@ fn write(case: &Case) -> Option<Finding> {
     Some(Finding {
         evidence: evidence.into_iter().flatten().collect(),
         advice: lines([
-            "Find what ran then: an outsize batch, an evaluation, or a checkpoint that gathers the weights.",
+            "Find what ran then: an outsize batch, an evaluation or a checkpoint.",
             "Cap the sequence length, or leave room for it: the highest peak decides whether a job survives.",
         ]),
         phase,

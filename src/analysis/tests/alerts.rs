@@ -24,6 +24,7 @@ fn an_alert_clears_only_after_thirty_seconds_clearly_below() {
     let mut rig = Rig::watching(100, |second| percent(if second < 5.0 { 85.0 } else { 79.5 }));
     rig.play(100..130, |_| percent(70.0));
     assert_eq!(rig.alerts_of(AlertKind::Pressure), [Warning]);
+    assert!(rig.finding(FindingKind::Pressure).message.starts_with("rank 0 passed 80 %"));
     rig.play(130..132, |_| percent(70.0));
     assert_eq!(rig.alerts_of(AlertKind::Pressure), [Warning, Info]);
     assert_eq!(rig.analyst.alert_state(FIRST), None);
@@ -141,7 +142,13 @@ fn a_lost_device_raises_an_alert_with_the_reason() {
     );
     rig.wait_until(100.0);
     assert_eq!(rig.found(), [(FindingKind::Collector, 0)]);
-    assert_eq!(rig.alerts[0].1.message, "rank 0 has been silent for over 60 s: GPU is lost");
+    let messages: Vec<_> = rig.alerts.iter().map(|(_, alert)| &alert.message).collect();
+    assert_eq!(
+        messages,
+        ["rank 0 cannot be read: GPU is lost", "rank 0 has been silent for over 60 s: GPU is lost"]
+    );
+    rig.feed(100.0, &Event::new(at(100.0), EventKind::CollectorRecovered, origin(0)));
+    assert_eq!(rig.alerts_of(AlertKind::Collector), [Warning, Info]);
 }
 
 #[test]

@@ -86,6 +86,12 @@ fn freeing_memory_at_the_end_does_not_erase_a_leak() {
 }
 
 #[test]
+fn an_ended_run_that_leaked_plainly_is_reported_however_much_room_is_left() {
+    let samples = ticks(0..30).map(|second| sample(&origin(0), second, 2 + (6.0 * second) as u64));
+    assert_eq!(Rig::loading(samples.chain([stop(&origin(0), 30.0)])).found(), [(FindingKind::Leak, 0)]);
+}
+
+#[test]
 fn without_a_limit_there_is_no_forecast() {
     let unlimited = |second: f64| {
         let reading = Reading { allocated: Some(Bytes::mib(leaking(second) as u64)), ..Reading::default() };

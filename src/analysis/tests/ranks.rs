@@ -31,6 +31,8 @@ fn ranks_that_end_early_died_and_the_first_comes_first() {
     assert_eq!(rig.found(), [(FindingKind::Died, 2), (FindingKind::Died, 0)]);
     assert!(rig.analyst.findings()[0].evidence.contains(&"it was the first to go".to_owned()));
     assert_eq!(rig.analyst.alert_state(FIRST), Some(Severity::Critical));
+    assert_eq!([0, 1, 2].map(|id| rig.analyst.is_dead(SeriesId(id))), [true, false, true]);
+    assert!(rig.analyst.findings().iter().all(Finding::is_fatal));
 }
 
 #[test]
