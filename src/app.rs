@@ -25,15 +25,14 @@ pub use events::{EventList, EventRow};
 pub use hosts::{HostRow, host_rows};
 pub use keys::{BINDINGS, Section, hints};
 pub use mouse::{Hits, Target};
-pub use processes::{Order, ProcessRow, process_rows};
+pub use processes::{Order, process_rows};
 pub use roster::Roster;
 pub use timeline::{Timeline, Window};
 pub use view::View;
 
 use crate::config::Settings;
 use crate::model::{
-    Alert, CleanupLevel, Finding, FindingKind, Now, Process, ProcessIdentity, SeriesId, Severity, Thresholds,
-    Timestamp,
+    Alert, CleanupLevel, Finding, FindingKind, Now, Process, ProcessIdentity, SeriesId, Thresholds, Timestamp,
 };
 use crate::session::Tracked;
 use crate::source::Snapshot;
@@ -140,7 +139,8 @@ pub struct State {
     pub hits: Hits,
     filters: [filter::Filter; View::FILTERS],
     announced: u64,
-    mourned: bool,
+    /// The series whose death has been shown.
+    mourned: Vec<SeriesId>,
 }
 
 impl State {
@@ -171,7 +171,7 @@ impl State {
             hits: Hits::default(),
             filters: Default::default(),
             announced: 0,
-            mourned: false,
+            mourned: Vec::new(),
         }
     }
 
@@ -248,17 +248,13 @@ impl State {
 
     /// When a job under `run` dies, its account comes up by itself, once.
     fn show_post_mortem(&mut self, tracked: &Tracked) {
-        if self.mourned || self.dialog.is_some() || tracked.job.is_none() {
+        if self.dialog.is_some() || tracked.job.is_none() {
             return;
         }
-        let fatal = |finding: &&Finding| {
-            matches!(finding.kind, FindingKind::Oom | FindingKind::Died)
-                && finding.severity == Severity::Critical
-        };
-        if let Some(finding) = tracked.analyst.findings().iter().find(fatal) {
-            (self.view, self.finding, self.mourned) =
-                (View::Findings, Some((finding.kind, finding.series)), true);
-        }
+        let mut fatal = tracked.analyst.findings().iter().filter(|finding| finding.is_fatal());
+        let Some(first) = fatal.find(|finding| !self.mourned.contains(&finding.series)) else { return };
+        (self.view, self.finding) = (View::Findings, Some((first.kind, first.series)));
+        self.mourned.extend([first].into_iter().chain(fatal).map(|finding| finding.series));
     }
 }
 

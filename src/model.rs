@@ -16,6 +16,7 @@ mod status;
 pub mod text;
 mod thresholds;
 mod time;
+mod tree;
 
 pub use alert::{Alert, AlertKind, Severity};
 pub use bytes::Bytes;
@@ -32,3 +33,4 @@ pub use session::{Identity, SessionStatus, SessionSummary};
 pub use status::{SkippedLine, SourceState, SourceStatus};
 pub use thresholds::{Levels, Thresholds};
 pub use time::{Now, Timestamp, parse_duration};
+pub use tree::ProcessRow;

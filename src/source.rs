@@ -81,6 +81,10 @@ pub struct Snapshot {
     pub note: Option<String>,
 }
 
+/// Why a cleanup reaches nothing where there is no job.
+pub const NO_JOB: &str =
+    "nothing to clean up from here: start the job with `stormlog-tui run`, or pass --on-cleanup COMMAND";
+
 /// Commands to a job.
 pub trait Control: Send + Sync {
     /// Whether a recorder at the other end runs the watchdog and records cleanups itself.
@@ -95,8 +99,8 @@ pub trait Control: Send + Sync {
     /// Writes a bundle now, waiting a bounded time for it.
     fn snapshot(&self) -> Result<Snapshot, String>;
 
-    /// Passes on changed thresholds. Returns at once.
-    fn set_thresholds(&self, _thresholds: &Thresholds) {}
+    /// Passes on what has changed in the thresholds. Returns at once.
+    fn change_thresholds(&self, _before: &Thresholds, _after: &Thresholds) {}
 
     /// Passes on a change of alert state. Returns at once.
     fn alert(&self, _alert: &Alert) {}
@@ -113,10 +117,14 @@ pub fn choose(settings: &Settings) -> Result<Box<dyn Source>, String> {
     })
 }
 
+/// This machine's name, as records give it.
+pub fn host_name() -> String {
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    if host.trim().is_empty() { "unknown".to_owned() } else { host }
+}
+
 /// A new session of this machine.
 pub fn local_session(settings: &Settings) -> SessionSummary {
-    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let host = if host.trim().is_empty() { "unknown" } else { &host };
     let pid = settings.pid.unwrap_or_else(std::process::id);
-    SessionSummary::begin(host, pid.into(), settings.identity.clone(), crate::model::Timestamp::now())
+    SessionSummary::begin(&host_name(), pid.into(), settings.identity.clone(), crate::model::Timestamp::now())
 }

@@ -32,7 +32,7 @@ pub struct SessionLog {
     pub events: u64,
     /// The least and greatest event time.
     pub span: Option<(Timestamp, Timestamp)>,
-    /// Whether it has a `stop` event.
+    /// Whether it has a `stop` event, and no `start` after that.
     pub stopped: bool,
     pub phases: PhaseTrack,
 }
@@ -67,7 +67,9 @@ pub struct Store {
     by_key: HashMap<(usize, Place), SeriesId>,
     /// Origins by address. Each entry holds its origin, so that the address is not reused.
     by_origin: HashMap<usize, (Arc<Origin>, SeriesId)>,
-    by_place: HashMap<Place, Vec<SeriesId>>,
+    by_place: HashMap<Place, usize>,
+    /// For each place, when the latest of its series that have figures began.
+    latest_starts: Vec<Timestamp>,
     sessions: Vec<SessionLog>,
     by_session: HashMap<SessionId, usize>,
     event_types: Vec<(EventKind, u64)>,
@@ -83,6 +85,7 @@ impl Store {
             by_key: HashMap::new(),
             by_origin: HashMap::new(),
             by_place: HashMap::new(),
+            latest_starts: Vec::new(),
             sessions: Vec::new(),
             by_session: HashMap::new(),
             event_types: Vec::new(),
@@ -100,13 +103,18 @@ impl Store {
         self.count(&event.kind);
         let series = &mut self.series[id.0];
         let point = series.record(event, now, live);
+        if series.has_figures() {
+            let latest = &mut self.latest_starts[series.place];
+            *latest = series.first_event.max(*latest);
+        }
         let session = &mut self.sessions[series.session];
         session.events += 1;
         session.span =
             Some(session.span.map_or((event.time, event.time), |(first, last)| {
                 (first.min(event.time), last.max(event.time))
             }));
-        session.stopped |= event.kind == EventKind::Stop;
+        // Records with no id can hold several runs, one after another.
+        session.stopped = event.kind == EventKind::Stop || session.stopped && event.kind != EventKind::Start;
         if let Some(mark) = &event.phase {
             session.phases.record(event.time, event.kind == EventKind::PhaseEnter, mark);
         }
@@ -142,11 +150,7 @@ impl Store {
 
     /// Whether another session of the same device began after this one's last event.
     pub fn is_replaced(&self, series: &Series) -> bool {
-        series
-            .siblings
-            .iter()
-            .map(|&id| self.series(id))
-            .any(|other| other.has_figures() && other.first_event > series.last_event)
+        self.latest_starts[series.place] > series.last_event
     }
 
     /// Every session, in the order in which they became known.
@@ -226,14 +230,11 @@ impl Store {
         let id = SeriesId(self.series.len());
         let session = self.session_index(&origin.session);
         self.by_key.insert((session, place(origin)), id);
-        // Only the nearest few matter, and a job that restarts all night must not cost n².
-        let same_place = self.by_place.entry(place(origin)).or_default();
-        let siblings: Vec<_> = same_place.iter().rev().take(8).copied().collect();
-        same_place.push(id);
-        for sibling in &siblings {
-            self.series[sibling.0].siblings.push(id);
-        }
-        self.series.push(Series::new(id, session, Arc::clone(origin), siblings));
+        let place = *self.by_place.entry(place(origin)).or_insert_with(|| {
+            self.latest_starts.push(Timestamp(i64::MIN));
+            self.latest_starts.len() - 1
+        });
+        self.series.push(Series::new(id, session, place, Arc::clone(origin)));
         self.share_budget();
         Some(id)
     }

@@ -4,12 +4,12 @@ mod effects;
 mod input;
 mod pace;
 mod screen;
+mod signals;
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, MissedTickBehavior};
 
@@ -23,20 +23,23 @@ use crate::model::Now;
 use crate::session::TrackerSession;
 use crate::ui::{self, Theme};
 
-/// Shows the session until the user quits, a signal asks to, or the terminal goes away.
+/// How long quitting waits for a slow disk or hook.
+const LAST_WRITES: Duration = Duration::from_millis(700);
+
+/// Shows the session until the user quits, a signal asks to, or the terminal goes away, and
+/// then closes it.
 pub fn run(session: &Arc<TrackerSession>, settings: &Settings) -> io::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
     let outcome = runtime.block_on(serve(session, settings));
     runtime.shutdown_background();
+    session.close(LAST_WRITES);
     outcome
 }
 
 async fn serve(session: &Arc<TrackerSession>, settings: &Settings) -> io::Result<()> {
     let (sender, mut inbox) = mpsc::unbounded_channel();
-    for kind in [SignalKind::terminate(), SignalKind::hangup(), SignalKind::interrupt(), SignalKind::quit()] {
-        forward(kind, &sender, || Incoming::End)?;
-    }
-    forward(SignalKind::from_raw(rustix::process::Signal::CONT.as_raw()), &sender, || Incoming::Continued)?;
+    signals::listen(session, &sender)?;
+    let faults = sender.clone();
     let changed = Arc::new(Notify::new());
     let waker = Arc::clone(&changed);
     session.on_change(move || waker.notify_one());
@@ -45,7 +48,7 @@ async fn serve(session: &Arc<TrackerSession>, settings: &Settings) -> io::Result
         session,
         state: State::new(settings),
         theme: Theme::detect(settings.ascii),
-        screen: Screen::enter(!settings.no_mouse)?,
+        screen: Screen::enter(!settings.no_mouse, move |fault| _ = faults.send(Incoming::Fault(fault)))?,
         effects: Effects::new(session, settings, sender.clone()),
         quiet: settings.no_bell,
         clock_face: 0,
@@ -90,16 +93,6 @@ async fn serve(session: &Arc<TrackerSession>, settings: &Settings) -> io::Result
     }
 }
 
-fn forward(
-    kind: SignalKind,
-    sender: &mpsc::UnboundedSender<Incoming>,
-    meaning: fn() -> Incoming,
-) -> io::Result<()> {
-    let (mut signals, sender) = (signal(kind)?, sender.clone());
-    tokio::spawn(async move { while signals.recv().await.is_some() && sender.send(meaning()).is_ok() {} });
-    Ok(())
-}
-
 struct Dashboard<'a> {
     session: &'a TrackerSession,
     state: State,
@@ -122,6 +115,7 @@ impl Dashboard<'_> {
     fn take(&mut self, incoming: Incoming) -> io::Result<bool> {
         let message = match incoming {
             Incoming::End => return Ok(false),
+            Incoming::Fault(fault) => return Err(io::Error::other(fault)),
             Incoming::Continued => return self.screen.resume().map(|()| true),
             Incoming::Message(message) => message,
         };

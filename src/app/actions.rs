@@ -44,6 +44,8 @@ impl State {
             Action::Sessions => self.dialog = Some(Dialog::Sessions { choice: 0 }),
             Action::Filter => self.dialog = Some(Dialog::Filter(self.filter(self.view).text().into())),
             Action::Thresholds => {
+                // The chart must not move on to another device under the editor.
+                self.roster.choose(self.roster.focus());
                 let editor = Editor::new(&tracked.thresholds, self.focus(tracked));
                 (self.view, self.dialog) = (View::Overview, Some(Dialog::Thresholds(Box::new(editor))));
             }

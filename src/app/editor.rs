@@ -202,7 +202,11 @@ impl Editor {
             self.error = self.error.take().or(read.err().map(|why| (index, why)));
         }
         if self.error.is_none() && levels.warn.reaches(levels.critical, limit) {
-            let why = format!("warning ({}) must be below critical ({})", levels.warn, levels.critical);
+            let why = if self.field == 1 {
+                format!("{} must be above warning ({})", levels.critical, levels.warn)
+            } else {
+                format!("{} must be below critical ({})", levels.warn, levels.critical)
+            };
             self.error = Some((usize::from(self.field == 1), why));
         }
         if self.for_one {
@@ -210,6 +214,6 @@ impl Editor {
         } else {
             draft.levels = levels;
         }
-        self.draft = draft;
+        self.draft = self.before.with_changes(&self.before, &draft);
     }
 }

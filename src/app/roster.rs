@@ -22,16 +22,12 @@ pub struct Standing {
     pub severity: Option<Severity>,
     /// The finding behind it, and that finding's place in their list.
     pub finding: Option<(FindingKind, usize)>,
+    pub is_dead: bool,
     /// Its greatest share of its limit lately, in percent.
     fullness: u32,
 }
 
 impl Standing {
-    pub fn is_dead(&self) -> bool {
-        matches!(self.finding, Some((FindingKind::Oom | FindingKind::Died, _)))
-            && self.severity == Some(Severity::Critical)
-    }
-
     /// Greater is worse.
     pub fn danger(&self) -> impl Ord + use<> {
         (self.severity, Reverse(self.finding.map_or(usize::MAX, |(_, place)| place)), self.fullness)
@@ -39,11 +35,14 @@ impl Standing {
 }
 
 #[derive(Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "separate facts, gathered in one pass")]
 pub struct Roster {
     /// Devices by rank and index, then the limits beside them.
     pub in_order: Vec<SeriesId>,
     pub by_danger: Vec<SeriesId>,
     pub has_many_hosts: bool,
+    /// A filter or the choice of a session leaves some out.
+    pub is_partial: bool,
     /// No series is fresh: this is a recording, not a run with stragglers.
     pub is_history: bool,
     /// Some series are hidden because they belong to other sessions.
@@ -114,6 +113,7 @@ impl Roster {
         };
         self.has_many_hosts = shown.windows(2).any(|pair| pair[0].origin.host != pair[1].origin.host);
         self.is_history = shown.iter().all(|series| series.is_stale(world.now));
+        self.is_partial = !filter.is_empty() || self.session.is_some();
         self.has_earlier_sessions =
             store.all().iter().filter(|series| series.has_figures()).count() > shown.len();
         shown.retain(|series| filter.admits(|| describe(series)));
@@ -181,6 +181,7 @@ fn standings(tracked: &Tracked, shown: &[&Series]) -> Vec<Standing> {
         standings[series.id.0] = Standing {
             severity: found.map(|found| found.0).max(tracked.analyst.alert_state(series.id)).max(failing),
             finding: found.map(|found| (found.1, found.2)),
+            is_dead: tracked.analyst.is_dead(series.id),
             fullness: fullness.map_or(0, |share| (share.min(100.0) * 100.0) as u32),
         };
     }

@@ -15,7 +15,8 @@ pub enum View {
 }
 
 impl View {
-    pub(super) const FILTERS: usize = 6;
+    /// One for each view but the first; `Output` is the last.
+    pub(super) const FILTERS: usize = Self::Output as usize;
 
     pub fn title(self) -> &'static str {
         match self {

@@ -3,7 +3,6 @@
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Context;
 use clap::{Arg, ArgAction, ArgMatches};
@@ -12,9 +11,6 @@ use super::{COMMANDS, Command, Exit, Usage};
 use crate::config::{Group, Settings};
 use crate::model::text::did_you_mean;
 use crate::session::TrackerSession;
-
-/// How long quitting waits for a slow disk or hook.
-const LAST_WRITES: Duration = Duration::from_millis(700);
 
 pub(super) const COMMAND: Command = Command {
     name: "stormlog-tui",
@@ -84,9 +80,8 @@ pub(super) fn has_terminal() -> bool {
 /// Starts the session and shows it until the user quits or the terminal goes away.
 pub(super) fn show(session: &Arc<TrackerSession>, settings: &Settings) -> anyhow::Result<()> {
     session.begin()?;
-    let shown = crate::terminal::run(session, settings);
-    session.close(LAST_WRITES);
-    shown.context("cannot use this terminal; `stormlog-tui status` and `report` need none")
+    crate::terminal::run(session, settings)
+        .context("the dashboard failed (`status` and `report` need no screen)")
 }
 
 fn run(matches: &ArgMatches, mut settings: Settings) -> anyhow::Result<Exit> {

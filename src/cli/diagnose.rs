@@ -19,7 +19,7 @@ const DEFAULT_DURATION: Duration = Duration::from_secs(5);
 pub(super) const COMMAND: Command = Command {
     name: "diagnose",
     about: "Write a diagnostic bundle and print its path; exit with 2 if it shows a memory risk",
-    groups: &[Group::Devices, Group::Ssh, Group::Prometheus, Group::Identity],
+    groups: &[Group::Devices, Group::Ssh, Group::Prometheus, Group::Levels, Group::Identity],
     arguments: |command| {
         let output = Arg::new("output")
             .short('o')
@@ -65,6 +65,17 @@ fn run(matches: &ArgMatches, mut settings: Settings) -> anyhow::Result<Exit> {
     let diagnosis = diagnosis.context("there is no such device here; `status` lists those that there are")?;
     let bundle = diagnosis.write(output).map_err(anyhow::Error::msg)?;
     print::out(&format!("{}\n", clean(&bundle.to_string_lossy())))?;
-    print::note(&diagnosis.verdict());
+    let troubles = session.read(|tracked| {
+        let failing = tracked
+            .store
+            .current()
+            .filter_map(|series| Some(format!("{}: {}", series.origin.subject(), series.error.as_ref()?)));
+        let warnings =
+            tracked.warnings().into_iter().filter(|warning| Some(warning.as_str()) != tracked.fallback());
+        warnings.chain(failing).collect::<Vec<_>>()
+    });
+    for line in troubles.iter().chain([&diagnosis.verdict()]) {
+        print::note(line);
+    }
     Ok(if diagnosis.has_risk() { Exit::Risk } else { Exit::Done })
 }

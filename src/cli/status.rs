@@ -21,7 +21,7 @@ const PAGE: usize = 160;
 pub(super) const COMMAND: Command = Command {
     name: "status",
     about: "Print every device's state once",
-    groups: &[Group::Devices, Group::Ssh, Group::Prometheus, Group::Screen, Group::Identity],
+    groups: &[Group::Devices, Group::Ssh, Group::Prometheus, Group::Levels, Group::Screen, Group::Identity],
     arguments: |command| {
         let json = Arg::new("json").long("json").action(ArgAction::SetTrue);
         let watch = Arg::new("watch").long("watch").value_name("T").allow_negative_numbers(true);

@@ -34,9 +34,12 @@ pub fn load(named: Option<&Path>, flags: &[(&str, String)]) -> Result<Settings, 
         }
         _ => String::new(),
     };
-    let mut loader =
-        Loader { path: path.as_deref().unwrap_or(Path::new("")), text: &text, given: HashMap::new() };
-    Ok(Settings { config_file: path.clone(), ..loader.load(flags)? })
+    let settings = load_text(path.as_deref().unwrap_or(Path::new("")), &text, flags)?;
+    Ok(Settings { config_file: path, ..settings })
+}
+
+pub(super) fn load_text(path: &Path, text: &str, flags: &[(&str, String)]) -> Result<Settings, ConfigError> {
+    Loader { path, text, given: HashMap::new() }.load(flags)
 }
 
 /// The file as text, however an editor encoded it.

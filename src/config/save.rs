@@ -10,8 +10,9 @@ use toml_edit::{DocumentMut, Item, Table, TableLike, Value};
 use super::file::{VERSION, read_text};
 use crate::model::{Level, Levels, Thresholds};
 
-/// Saves `thresholds`. A key that the file lacks is added only if it differs from its default.
-pub fn save_thresholds(path: &Path, thresholds: &Thresholds) -> Result<(), String> {
+/// Saves what changed from `before` to `after`; with no change, the levels as they stand.
+/// A key that the file lacks is added only if it differs from its default.
+pub fn save_thresholds(path: &Path, before: &Thresholds, after: &Thresholds) -> Result<(), String> {
     let explain = |reason: String| format!("cannot save {}: {reason}", path.display());
     // Writing through a link keeps a file that a dotfiles repository holds.
     let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
@@ -22,7 +23,11 @@ pub fn save_thresholds(path: &Path, thresholds: &Thresholds) -> Result<(), Strin
         if target.exists() { read_text(&target).map_err(explain)? } else { format!("version = {VERSION}\n") };
     let mut document: DocumentMut =
         text.parse().map_err(|error: toml_edit::TomlError| explain(error.message().to_owned()))?;
-    put_thresholds(&mut document, thresholds);
+    let written =
+        super::file::load_text(&target, &text, &[]).map_err(|error| explain(error.to_string()))?.thresholds;
+    let before =
+        if before == after { &Thresholds { levels: written.levels, ..after.clone() } } else { before };
+    put_thresholds(&mut document, &written.with_changes(before, after));
     let saved = if text.contains("\r\n") {
         document.to_string().replace("\r\n", "\n").replace('\n', "\r\n")
     } else {
@@ -122,12 +127,13 @@ mod tests {
         let path = folder.path().join("config.toml");
         std::fs::write(&path, "# My box\nwarn = 70 # night shift\nascii = true\ntime-to-oom = \"5m\"\n")
             .unwrap();
-        let mut thresholds = crate::config::load(Some(&path), &[]).unwrap().thresholds;
+        let before = crate::config::load(Some(&path), &[]).unwrap().thresholds;
+        let mut thresholds = before.clone();
         thresholds.levels.warn = Level::Percent(85.5);
         thresholds.levels.time_to_oom = Duration::ZERO;
         thresholds.cleanup_at = Some(Level::Size(Bytes::gib(60)));
         thresholds.devices.insert("a/3/cuda:3".into(), Levels { fragmentation: 0.4, ..thresholds.levels });
-        save_thresholds(&path, &thresholds).unwrap();
+        save_thresholds(&path, &before, &thresholds).unwrap();
         assert_eq!(
             std::fs::read_to_string(&path).unwrap(),
             "# My box\nwarn = \"85.5%\" # night shift\nascii = true\ntime-to-oom = \"off\"\ncleanup_at = \"60GiB\"\n\n\
@@ -137,10 +143,28 @@ mod tests {
     }
 
     #[test]
+    fn a_flag_for_one_run_is_not_saved_and_a_device_keeps_its_own_level() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "warn = \"85%\"\n[devices.a]\nwarn = \"70GiB\"\n").unwrap();
+        let before = crate::config::load(Some(file.path()), &[("warn", "50".into())]).unwrap().thresholds;
+        let mut edited = before.clone();
+        edited.levels.critical = Level::Percent(97.0);
+        save_thresholds(file.path(), &before, &before.with_changes(&before, &edited)).unwrap();
+        assert_eq!(
+            std::fs::read_to_string(&file).unwrap(),
+            "warn = \"85%\"\ncritical = \"97%\"\n[devices.a]\nwarn = \"70GiB\"\n"
+        );
+    }
+
+    #[test]
     fn a_broken_file_is_left_as_it_is() {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, "warn = = 3").unwrap();
-        assert!(save_thresholds(file.path(), &Thresholds::default()).unwrap_err().starts_with("cannot save"));
+        assert!(
+            save_thresholds(file.path(), &Thresholds::default(), &Thresholds::default())
+                .unwrap_err()
+                .starts_with("cannot save")
+        );
         assert_eq!(std::fs::read_to_string(&file).unwrap(), "warn = = 3");
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::folder::{self, Run, Runs};
+use super::folder::{Run, Runs};
 use super::output::Tail;
 use super::remote::{self, PROMPT, Question, Status, Taken};
 use crate::model::{
@@ -22,8 +22,6 @@ const LOOK_FOR_RUNS_EVERY: Duration = Duration::from_secs(1);
 const LAST_RECORDS: Duration = Duration::from_mins(1);
 /// The job's own time to answer, and a bundle's or a command's after that.
 const PATIENCE: Duration = Duration::from_secs(90);
-const NO_JOB: &str =
-    "nothing to clean up from here: start the job with `stormlog-tui run`, or pass --on-cleanup COMMAND";
 
 /// One run, or this host's live runs as they come.
 pub struct RunView {
@@ -41,6 +39,8 @@ enum Wanted {
 #[derive(Default)]
 struct Shown {
     runs: Mutex<Vec<(Run, Option<String>)>>,
+    /// The recorders' thresholds as last heard, by run.
+    thresholds: Mutex<std::collections::HashMap<String, Thresholds>>,
     /// The feeds of their sinks.
     feeds: Mutex<Vec<Feed>>,
 }
@@ -78,7 +78,7 @@ impl Source for RunView {
 }
 
 fn look_for_runs(runs: &Runs, feed: &Feed, shown: &Arc<Shown>, takes: Takes) {
-    let (mut seen, host, began) = (HashSet::new(), folder::host(), Timestamp::now());
+    let (mut seen, host, began) = (HashSet::new(), crate::source::host_name(), Timestamp::now());
     loop {
         // A folder whose record is not there yet is looked at again.
         let mut new: Vec<_> = runs
@@ -197,13 +197,25 @@ impl Viewer {
             Err(_) if self.takes == Takes::Everything && self.status.take().is_some() => {
                 updates.push(Update::Processes(Vec::new()));
             }
+            Err(_) if self.run.state != JobState::Running => {
+                // A dashboard of the machine goes on, and must not keep an ended run's warnings.
+                let warnings = self.status.take().map_or(0, |status| status.warnings.len());
+                updates.extend((0..warnings).map(|index| self.warning(index, None)));
+            }
             Err(_) => {}
         }
+    }
+
+    fn warning(&self, index: usize, text: Option<String>) -> Update {
+        Update::Warning { topic: format!("run {} {index}", self.run.id), text }
     }
 
     /// Only what has changed, or an answer on its way would undo what the user has just set.
     fn pass_on(&mut self, status: Status, updates: &mut Vec<Update>) {
         let before = self.status.as_ref();
+        if before.is_none_or(|old| old.thresholds != status.thresholds) {
+            self.shown.thresholds.lock().insert(self.run.id.clone(), status.thresholds.clone());
+        }
         if self.takes >= Takes::Thresholds
             && self.is_in_front()
             && before.is_none_or(|old| old.thresholds != status.thresholds)
@@ -217,10 +229,7 @@ impl Viewer {
         for index in (0..old.len().max(status.warnings.len()))
             .filter(|&index| old.get(index) != status.warnings.get(index))
         {
-            updates.push(Update::Warning {
-                topic: format!("run {} {index}", self.run.id),
-                text: status.warnings.get(index).cloned(),
-            });
+            updates.push(self.warning(index, status.warnings.get(index).cloned()));
         }
         self.status = Some(status);
     }
@@ -276,7 +285,7 @@ impl Control for Shown {
 
     fn unreachable(&self) -> Option<String> {
         let reasons: Option<Vec<_>> = self.runs.lock().iter().map(|(_, why)| why.clone()).collect();
-        Some(reasons?.pop().unwrap_or_else(|| NO_JOB.to_owned()))
+        Some(reasons?.pop().unwrap_or_else(|| crate::source::NO_JOB.to_owned()))
     }
 
     fn clean_up(&self, level: CleanupLevel) -> CleanupOutcome {
@@ -304,9 +313,12 @@ impl Control for Shown {
         answer.flatten().map(|(bundle, sites, note)| Snapshot { bundle, sites, note })
     }
 
-    fn set_thresholds(&self, thresholds: &Thresholds) {
+    fn change_thresholds(&self, before: &Thresholds, after: &Thresholds) {
         for (run, _) in self.live() {
-            remote::tell(&run, &Question::Thresholds(thresholds.clone())).ok();
+            let mut known = self.thresholds.lock();
+            let own = known.entry(run.id.clone()).or_insert_with(|| before.clone());
+            *own = own.with_changes(before, after);
+            remote::tell(&run, &Question::Thresholds(own.clone())).ok();
         }
     }
 }

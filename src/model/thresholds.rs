@@ -39,6 +39,34 @@ impl Default for Levels {
     }
 }
 
+/// `take` if the two compared values differ, else `keep`.
+fn pick<T: Copy + PartialEq>(keep: T, compared: (T, T), take: T) -> T {
+    if compared.0 == compared.1 { keep } else { take }
+}
+
+impl Levels {
+    /// These levels, with those of `take` in each field where `a` and `b` differ.
+    fn blend(self, (a, b): (Self, Self), take: Self) -> Self {
+        let warn = pick(self.warn, (a.warn, b.warn), take.warn);
+        let critical = pick(self.critical, (a.critical, b.critical), take.critical);
+        // Half of each pair might be out of order, which neither whole pair is.
+        let (warn, critical) =
+            if warn.reaches(critical, None) { (take.warn, take.critical) } else { (warn, critical) };
+        Self {
+            warn,
+            critical,
+            time_to_oom: pick(self.time_to_oom, (a.time_to_oom, b.time_to_oom), take.time_to_oom),
+            fragmentation: pick(self.fragmentation, (a.fragmentation, b.fragmentation), take.fragmentation),
+            fragmentation_jax: pick(
+                self.fragmentation_jax,
+                (a.fragmentation_jax, b.fragmentation_jax),
+                take.fragmentation_jax,
+            ),
+            silence: pick(self.silence, (a.silence, b.silence), take.silence),
+        }
+    }
+}
+
 /// The alert levels and the watchdog's settings.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -56,6 +84,33 @@ pub struct Thresholds {
 }
 
 impl Thresholds {
+    /// These thresholds with only what changed from `before` to `after`, so that an edit leaves the
+    /// rest of a config file or a recorder alone. A device follows the levels that it only inherited.
+    pub(crate) fn with_changes(&self, before: &Self, after: &Self) -> Self {
+        let levels = self.levels.blend((before.levels, after.levels), after.levels);
+        let kept = self
+            .devices
+            .iter()
+            .filter(|(key, _)| after.devices.contains_key(*key) || !before.devices.contains_key(*key));
+        let mut devices: BTreeMap<_, _> =
+            kept.map(|(key, &own)| (key.clone(), levels.blend((own, self.levels), own))).collect();
+        for (key, &new) in after.devices.iter().filter(|(key, new)| before.devices.get(*key) != Some(new)) {
+            let own = devices.entry(key.clone()).or_insert(levels);
+            *own = own.blend((*before.devices.get(key).unwrap_or(&before.levels), new), new);
+        }
+        Self {
+            levels,
+            devices,
+            auto_cleanup: pick(
+                self.auto_cleanup,
+                (before.auto_cleanup, after.auto_cleanup),
+                after.auto_cleanup,
+            ),
+            cleanup_at: pick(self.cleanup_at, (before.cleanup_at, after.cleanup_at), after.cleanup_at),
+            max_memory: pick(self.max_memory, (before.max_memory, after.max_memory), after.max_memory),
+        }
+    }
+
     /// The levels that apply to a series. A size that was chosen for the devices would mean
     /// nothing to the host's limits beside them, so those keep the default share.
     pub(crate) fn of(&self, origin: &Origin) -> Cow<'_, Levels> {
@@ -77,6 +132,24 @@ impl Thresholds {
 mod tests {
     use super::*;
     use crate::model::Bytes;
+
+    #[test]
+    fn an_edit_reaches_a_recorder_without_undoing_its_other_settings() {
+        let recorder = Thresholds {
+            auto_cleanup: true,
+            levels: Levels { warn: Level::Percent(60.0), ..Levels::default() },
+            ..Thresholds::default()
+        };
+        let before = Thresholds::default();
+        assert_eq!(recorder.with_changes(&before, &before), recorder);
+        let mut after = before.clone();
+        after.levels.critical = Level::Percent(90.0);
+        let edited = recorder.with_changes(&before, &after);
+        assert_eq!(
+            (edited.auto_cleanup, edited.levels.warn, edited.levels.critical),
+            (true, Level::Percent(60.0), Level::Percent(90.0))
+        );
+    }
 
     #[test]
     fn a_size_is_for_the_devices_and_a_share_for_the_host_too() {

@@ -78,7 +78,8 @@ impl Core {
     }
 
     pub fn stop(&self, patience: Duration) {
-        let mut lifecycle = self.lifecycle.lock();
+        // A start can be stuck opening a sink on a dead mount.
+        let Some(mut lifecycle) = self.lifecycle.try_lock_for(patience) else { return };
         let Some(timer) = lifecycle.timer.take() else { return };
         timer.close();
         lifecycle.halt(|source| source.is_local());
@@ -101,7 +102,7 @@ impl Core {
         });
         let recorders = std::mem::take(&mut *self.recorders.lock());
         for recorder in recorders {
-            recorder.finish(patience);
+            recorder.finish(patience, self);
         }
         self.change(|tracked| tracked.sink.active = false);
     }
@@ -109,7 +110,9 @@ impl Core {
     pub fn close(&self, patience: Duration) {
         let began = Instant::now();
         self.stop(patience);
-        self.lifecycle.lock().halt(|_| true);
+        if let Some(mut lifecycle) = self.lifecycle.try_lock_for(patience.saturating_sub(began.elapsed())) {
+            lifecycle.halt(|_| true);
+        }
         self.hooks.drain(patience.saturating_sub(began.elapsed()));
     }
 

@@ -67,9 +67,13 @@ impl Recorder {
     }
 
     /// Lets the thread write what is queued and close, waiting at most `patience`.
-    pub fn finish(self, patience: Duration) {
+    pub fn finish(self, patience: Duration, core: &Core) {
         drop(self.work);
-        self.ended.recv_timeout(patience).ok();
+        if self.ended.recv_timeout(patience) == Err(mpsc::RecvTimeoutError::Timeout) {
+            core.change(|tracked| {
+                switch_off(tracked, &self.name, "its last events were not written in time")
+            });
+        }
     }
 }
 

@@ -131,8 +131,7 @@ impl Core {
 
     pub fn cleanup_unreachable(&self) -> Option<String> {
         let reasons: Option<Vec<_>> = self.controls.iter().map(|control| control.unreachable()).collect();
-        let nothing = "nothing to clean up from here: start the job with `stormlog-tui run`, or pass --on-cleanup COMMAND";
-        let reason = reasons?.into_iter().next().unwrap_or_else(|| nothing.to_owned());
+        let reason = reasons?.into_iter().next().unwrap_or_else(|| crate::source::NO_JOB.to_owned());
         (!self.callbacks.has_cleanup() && self.settings.on_cleanup.is_none()).then_some(reason)
     }
 

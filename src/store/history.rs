@@ -150,11 +150,13 @@ pub struct History {
     samples: Tier<Sample>,
     tiers: Vec<Tier<Column>>,
     budget: usize,
+    /// How far the clock has been set back in all. Entries are stored this much later than they read.
+    shift: i64,
 }
 
 impl History {
     pub(super) const fn new() -> Self {
-        Self { samples: Tier::new(), tiers: Vec::new(), budget: 0 }
+        Self { samples: Tier::new(), tiers: Vec::new(), budget: 0, shift: 0 }
     }
 
     /// Samples get half of the budget, and each tier half of what is left.
@@ -170,13 +172,18 @@ impl History {
     pub(super) fn push(&mut self, point: &Point) {
         let figures = [point.allocated, point.reserved, point.used, point.limit]
             .map(|figure| figure.map_or(NONE, |bytes| bytes.0));
-        self.samples
-            .push(Sample { stamp: point.time.0 & !1 | i64::from(point.after_gap), figures }, self.budget / 2);
+        self.samples.push(
+            Sample {
+                stamp: point.time.0.wrapping_add(self.shift) & !1 | i64::from(point.after_gap),
+                figures,
+            },
+            self.budget / 2,
+        );
         let mut level = 0;
         while self.bounds(level).end.is_multiple_of(FANOUT) {
             let end = self.bounds(level).end;
-            let mut summary = self.entry(level, end - FANOUT);
-            (end - FANOUT + 1..end).for_each(|index| summary.absorb(&self.entry(level, index)));
+            let mut summary = self.stored(level, end - FANOUT);
+            (end - FANOUT + 1..end).for_each(|index| summary.absorb(&self.stored(level, index)));
             if level == self.tiers.len() {
                 self.tiers.push(Tier::new());
             }
@@ -187,12 +194,7 @@ impl History {
 
     /// Moves all of history earlier, after the clock was set back.
     pub(super) fn shift_back(&mut self, by: Duration) {
-        let by = Timestamp(0).plus(by).0 & !1;
-        self.samples.entries.iter_mut().for_each(|sample| sample.stamp = sample.stamp.saturating_sub(by));
-        for column in self.tiers.iter_mut().flat_map(|tier| &mut tier.entries) {
-            column.first.0 = column.first.0.saturating_sub(by);
-            column.last.0 = column.last.0.saturating_sub(by);
-        }
+        self.shift = self.shift.saturating_add(Timestamp(0).plus(by).0) & !1;
     }
 
     /// The time of the first point.
@@ -281,6 +283,13 @@ impl History {
     }
 
     fn entry(&self, level: usize, index: usize) -> Column {
+        let stored = self.stored(level, index);
+        let [first, last] =
+            [stored.first, stored.last].map(|time| Timestamp(time.0.wrapping_sub(self.shift)));
+        Column { first, last: last.max(first), ..stored }
+    }
+
+    fn stored(&self, level: usize, index: usize) -> Column {
         match level {
             0 => self.samples.entries[index - self.samples.dropped].column(),
             _ => self.tiers[level - 1].entries[index - self.tiers[level - 1].dropped],

@@ -54,8 +54,8 @@ pub struct Series {
     pub first_event: Timestamp,
     pub last_event: Timestamp,
     pub(super) session: usize,
-    /// The same device in other sessions.
-    pub(super) siblings: Vec<SeriesId>,
+    /// Its device, whichever session saw it.
+    pub(super) place: usize,
     /// When its latest point arrived by the steady clock, and how old that point then was.
     heard: (Duration, Duration),
     /// The usual time between points, as measured.
@@ -64,7 +64,7 @@ pub struct Series {
 }
 
 impl Series {
-    pub(super) fn new(id: SeriesId, session: usize, origin: Arc<Origin>, siblings: Vec<SeriesId>) -> Self {
+    pub(super) fn new(id: SeriesId, session: usize, place: usize, origin: Arc<Origin>) -> Self {
         Self {
             id,
             pace: origin.interval,
@@ -80,7 +80,7 @@ impl Series {
             first_event: Timestamp(i64::MAX),
             last_event: Timestamp(i64::MIN),
             session,
-            siblings,
+            place,
             heard: (Duration::ZERO, Duration::ZERO),
             gap_pending: false,
         }

@@ -111,6 +111,16 @@ fn the_records_of_one_tick_make_one_point() {
 fn a_later_session_replaces_an_earlier_one_whichever_loads_first() {
     let session =
         |name: &str| Arc::new(Origin { session: SessionId::Named(name.into()), ..(*origin(0)).clone() });
-    let store = store_of(Bytes::mib(1), [sample(&session("new"), 50.0, 1), sample(&session("old"), 0.0, 1)]);
-    assert_eq!(store.current().map(|series| series.origin.session.name()).collect::<Vec<_>>(), [Some("new")]);
+    let store = store_of(
+        Bytes::mib(1),
+        (0..60).map(|run| run * 37 % 60).map(|run| sample(&session(&run.to_string()), run.into(), 1)),
+    );
+    assert_eq!(store.current().map(|series| series.origin.session.name()).collect::<Vec<_>>(), [Some("59")]);
+}
+
+#[test]
+fn a_start_after_a_stop_is_live_again() {
+    let marks = [EventKind::Stop, EventKind::Start].map(|kind| Event::new(at(1.0), kind, origin(0)));
+    assert!(store_of(Bytes::mib(1), marks[..1].to_vec()).sessions()[0].stopped);
+    assert!(!store_of(Bytes::mib(1), marks).sessions()[0].stopped);
 }

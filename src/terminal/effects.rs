@@ -16,6 +16,8 @@ use crate::session::TrackerSession;
 pub struct Effects {
     session: Arc<TrackerSession>,
     config_file: Option<PathBuf>,
+    /// The thresholds before the first edit that has not been saved.
+    unsaved_since: Option<Thresholds>,
     answers: UnboundedSender<Incoming>,
 }
 
@@ -25,10 +27,15 @@ impl Effects {
         settings: &Settings,
         answers: UnboundedSender<Incoming>,
     ) -> Self {
-        Self { session: Arc::clone(session), config_file: settings.config_file.clone(), answers }
+        Self {
+            session: Arc::clone(session),
+            config_file: settings.config_file.clone(),
+            unsaved_since: None,
+            answers,
+        }
     }
 
-    pub fn carry_out(&self, effect: Effect) {
+    pub fn carry_out(&mut self, effect: Effect) {
         match effect {
             Effect::SetThresholds { thresholds, save } => self.set_thresholds(thresholds, save),
             Effect::ClearEvents => {
@@ -67,15 +74,18 @@ impl Effects {
         }
     }
 
-    fn set_thresholds(&self, thresholds: Thresholds, save: bool) {
-        let switched = thresholds.auto_cleanup != self.session.thresholds().auto_cleanup;
+    fn set_thresholds(&mut self, thresholds: Thresholds, save: bool) {
+        let current = self.session.thresholds();
+        let switched = thresholds.auto_cleanup != current.auto_cleanup;
+        let before = self.unsaved_since.take().unwrap_or(current);
+        self.unsaved_since = (!save).then(|| before.clone());
         if let Err(error) = self.session.set_thresholds(thresholds.clone()) {
             return self.answer(Err(error.0));
         }
         match (self.config_file.clone(), self.session.cleanup_unreachable()) {
             (Some(file), _) if save => self.later(move |_| {
                 Message::Done(
-                    config::save_thresholds(&file, &thresholds)
+                    config::save_thresholds(&file, &before, &thresholds)
                         .map(|()| format!("thresholds applied, and saved to {}", file.display())),
                 )
             }),

@@ -12,6 +12,8 @@ pub enum Incoming {
     Message(Message),
     /// The process was stopped, and has been continued.
     Continued,
+    /// Another thread has panicked.
+    Fault(String),
     End,
 }
 

@@ -30,7 +30,7 @@ const LARGEST: (u16, u16) = (1000, 500);
 static ENTERED: AtomicBool = AtomicBool::new(false);
 static TITLED: AtomicBool = AtomicBool::new(false);
 
-/// The terminal in full-screen mode. Dropping it, or a panic on any thread, restores it.
+/// The terminal in full-screen mode. Dropping it, or a panic, restores it.
 pub struct Screen {
     out: File,
     mouse: bool,
@@ -40,9 +40,13 @@ pub struct Screen {
 }
 
 impl Screen {
-    pub fn enter(mouse: bool) -> io::Result<Self> {
-        let report = std::panic::take_hook();
+    /// A panic on another thread goes to `on_fault`, so that the loop can end in good order.
+    pub fn enter(mouse: bool, on_fault: impl Fn(String) + Send + Sync + 'static) -> io::Result<Self> {
+        let (report, own_thread) = (std::panic::take_hook(), std::thread::current().id());
         std::panic::set_hook(Box::new(move |panic| {
+            if std::thread::current().id() != own_thread && ENTERED.load(Ordering::SeqCst) {
+                return on_fault(panic.to_string());
+            }
             let was_entered = leave();
             report(panic);
             if was_entered {
@@ -58,6 +62,10 @@ impl Screen {
 
     /// Takes the terminal (again), whatever a shell did to it meanwhile.
     pub fn resume(&mut self) -> io::Result<()> {
+        // From the background, touching the terminal would stop the process before it could end.
+        if rustix::termios::tcgetpgrp(&self.out).is_ok_and(|group| group != rustix::process::getpgrp()) {
+            return Ok(());
+        }
         crossterm::terminal::disable_raw_mode()?;
         ENTERED.store(true, Ordering::SeqCst);
         crossterm::terminal::enable_raw_mode()?;
@@ -75,6 +83,9 @@ impl Screen {
 
     /// Sends what differs from the last frame, in one write.
     pub fn draw(&mut self, paint: impl FnOnce(&mut Buffer)) -> io::Result<()> {
+        if !ENTERED.load(Ordering::SeqCst) {
+            return self.resume();
+        }
         let size = rustix::termios::tcgetwinsize(&self.out)?;
         let area = Rect::new(0, 0, size.ws_col.min(LARGEST.0), size.ws_row.min(LARGEST.1));
         self.bytes.clear();
@@ -105,6 +116,12 @@ impl Drop for Screen {
     fn drop(&mut self) {
         leave();
     }
+}
+
+/// Restores what can be restored without writing.
+pub fn abandon() {
+    ENTERED.store(false, Ordering::SeqCst);
+    crossterm::terminal::disable_raw_mode().ok();
 }
 
 /// Restores the terminal, ignoring errors, and says whether it had to.

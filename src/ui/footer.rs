@@ -18,7 +18,7 @@ pub fn draw(canvas: &mut Canvas, row: Rect) {
             return prompt(
                 canvas,
                 row,
-                "export to",
+                "export all to",
                 input,
                 &[("enter", "write"), ("tab", "format"), ("esc", "cancel")],
             );

@@ -12,24 +12,28 @@ const NAME: &str = "stormlog-tui  ";
 
 pub fn draw(canvas: &mut Canvas, row: Rect) {
     let (theme, views) = (canvas.theme, canvas.state.views(canvas.tracked));
-    let tab = |place: usize, view: View, short: bool| {
+    // Where room is short the tabs first move together, and then keep only their numbers.
+    let tab = |place: usize, view: View, squeeze: u8| {
         let number = format!(" {}", place + 1);
         if view == canvas.state.view {
-            Line::styled(format!("{number} {} ", view.title()), theme.accent.bold().reversed())
-        } else {
-            let name = view.title().chars().take(if short { 4 } else { usize::MAX }).collect::<String>();
-            let name = if short && row.width < 70 { String::new() } else { format!(" {name}") };
-            Line::from(vec![Span::styled(number, theme.muted), Span::raw(name + " ")])
+            return Line::styled(format!("{number} {} ", view.title()), theme.accent.bold().reversed());
         }
+        let name = match squeeze {
+            0 => format!(" {} ", view.title()),
+            1 => format!(" {}", view.title()),
+            _ => " ".to_owned(),
+        };
+        Line::from(vec![Span::styled(number, theme.muted), Span::raw(name)])
     };
-    let tabs = |short| {
-        views.iter().enumerate().map(|(place, &view)| (view, tab(place, view, short))).collect::<Vec<_>>()
+    let tabs = |squeeze| {
+        views.iter().enumerate().map(|(place, &view)| (view, tab(place, view, squeeze))).collect::<Vec<_>>()
     };
     let length = |tabs: &[(View, Line)]| tabs.iter().map(|(_, tab)| width(tab)).sum::<u16>();
     let (full, brief) = (status(canvas, true), status(canvas, false));
-    let tabs = Some(tabs(false))
-        .filter(|tabs| length(tabs) + width(&brief) + 2 <= row.width)
-        .unwrap_or_else(|| tabs(true));
+    let tabs = (0..2)
+        .map(tabs)
+        .find(|tabs| length(tabs) + width(&brief) + 2 <= row.width)
+        .unwrap_or_else(|| tabs(2));
     let spare = row.width.saturating_sub(length(&tabs) + 2);
     let status = if width(&full) < spare { full } else { brief };
 
@@ -87,7 +91,7 @@ fn activity(canvas: &Canvas) -> Span<'static> {
         Some(JobState::Lost) => return failed("recorder lost".to_owned()),
         Some(JobState::Running) | None => {}
     }
-    let shown = || state.roster.in_order.iter().map(|&id| tracked.store.series(id));
+    let shown = || tracked.store.current();
     let fresh = shown()
         .any(|series| series.latest.is_some() && !series.is_stale(now) && !tracked.store.has_stopped(series));
     match shown().filter_map(|series| series.age(now)).min() {

@@ -118,7 +118,7 @@ impl Canvas<'_, '_> {
             .map(|old| format!("{} old", age(old)));
         let kind = standing.finding.map(|(kind, _)| kind.name());
         let (glyph, words) = match standing.severity {
-            _ if standing.is_dead() => ("✕", kind.unwrap_or_default().to_owned()),
+            _ if standing.is_dead => ("✕", kind.filter(|kind| *kind == "oom").unwrap_or("died").to_owned()),
             _ if series.health == Health::Unhealthy => ("✕", old.unwrap_or_else(|| "unhealthy".to_owned())),
             Some(severity) => match kind {
                 None | Some("pressure") => (mark(severity), severity.name().to_owned()),
@@ -151,7 +151,7 @@ impl Canvas<'_, '_> {
     }
 
     pub fn has_ended(&self, series: &Series) -> bool {
-        self.tracked.store.has_stopped(series) || self.state.roster.standing(series.id).is_dead()
+        self.tracked.store.has_stopped(series) || self.state.roster.standing(series.id).is_dead
     }
 
     /// A process's command without the program's folder, which would crowd out its arguments.

@@ -171,3 +171,30 @@ fn the_keyboard_works_while_records_come_on_standard_input() {
     assert_eq!(pty.wait_exit().code(), Some(0));
     assert!(pty.is_restored());
 }
+
+#[test]
+fn sigterm_ends_it_when_the_link_has_stalled() {
+    let home = Home::new();
+    let mut pty = Pty::spawn(&home.command(&["--backend", "cpu", "--sink", "sink"]), SIZE);
+    pty.wait_for("allocated");
+    // A frame of this size is more than a terminal holds unread.
+    pty.resize((1000, 500));
+    pty.send("2");
+    wait_for("the frame to begin", || pty.has_unread().then_some(()));
+    pty.signal(Signal::TERM);
+    let status = || home.run(&["report", "sink", "--json"]).json()["sessions"][0]["status"].clone();
+    wait_for("the sink to be closed", || (status() == "completed").then_some(()));
+    assert_eq!(pty.wait_exit().code(), Some(0));
+}
+
+#[test]
+fn a_suspended_dashboard_can_be_killed() {
+    let home = Home::new();
+    let script = "set -m; \"$0\" --backend cpu --sink sink; kill %1; read line";
+    let mut pty = Pty::spawn(&through_shell(&home, "bash", script), SIZE);
+    pty.wait_for("allocated");
+    pty.send("\x1a");
+    let status = || home.run(&["report", "sink", "--json"]).json()["sessions"][0]["status"].clone();
+    wait_for("the sink to be closed", || (status() == "completed").then_some(()));
+    assert!(pty.is_restored());
+}

@@ -94,7 +94,7 @@ impl Status {
         let is_job = self.tree.is_some() || self.processes.iter().any(|process| !process.devices.is_empty());
         let most = if is_job { MOST_PROCESSES } else { MOST_HOST_PROCESSES };
         let is_whole = is_job && self.processes.len() <= most;
-        let listed = if is_whole { branches(&self.processes, None) } else { largest(&self.processes, most) };
+        let listed = if is_whole { branches(&self.processes) } else { largest(&self.processes, most) };
         if !listed.is_empty() {
             lines.push(String::new());
             lines.extend(lay_out(PROCESSES, &listed, look));
@@ -159,20 +159,9 @@ impl Status {
     }
 }
 
-/// The children of `parent`, or those with no parent in the list, each followed by its own.
-fn branches(all: &[Process], parent: Option<(u32, &str)>) -> Vec<Branch> {
-    let listed = |pid: &u32| all.iter().any(|process| process.pid == *pid);
-    let children: Vec<_> =
-        all.iter().filter(|process| process.parent.filter(listed) == parent.map(|(pid, _)| pid)).collect();
-    let mut rows = Vec::new();
-    for (index, child) in children.iter().enumerate() {
-        let lines = if index + 1 == children.len() { ["└ ", "  "] } else { ["├ ", "│ "] };
-        let [fork, stem] =
-            lines.map(|line| parent.map(|(_, stem)| stem.to_owned() + line).unwrap_or_default());
-        rows.push(((*child).clone(), fork));
-        rows.extend(branches(all, Some((child.pid, &stem))));
-    }
-    rows
+fn branches(all: &[Process]) -> Vec<Branch> {
+    let rows = Process::tree(&all.iter().collect::<Vec<_>>(), &|_| (0, 0));
+    rows.into_iter().map(|row| (row.process.clone(), row.branch)).collect()
 }
 
 fn largest(processes: &[Process], most: usize) -> Vec<Branch> {

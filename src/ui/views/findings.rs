@@ -32,17 +32,13 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     let picture = match spare {
         _ if side_by_side => Some(area.width - width).map(|width| take_right(&mut area, width)),
         LEAST_CHART.. => Some(take_bottom(&mut area, spare)),
-        _ if is_fatal(finding) && area.height >= 17 => Some(take_bottom(&mut area, LEAST_CHART - 1)),
+        _ if finding.is_fatal() && area.height >= 17 => Some(take_bottom(&mut area, LEAST_CHART - 1)),
         _ => None,
     };
     if let Some(picture) = picture {
         draw_chart(canvas, picture, finding);
     }
     detail(canvas, area, finding, &lines);
-}
-
-fn is_fatal(finding: &Finding) -> bool {
-    matches!(finding.kind, FindingKind::Oom | FindingKind::Died)
 }
 
 fn nothing_found(canvas: &mut Canvas, area: Rect) {
@@ -119,7 +115,7 @@ fn detail(canvas: &mut Canvas, area: Rect, finding: &Finding, lines: &[Line]) {
     let title = format!(
         "{} {}",
         words::mark(finding.severity),
-        if is_fatal(finding) { "Post-mortem" } else { finding.kind.name() }
+        if finding.is_fatal() { "Post-mortem" } else { finding.kind.name() }
     );
     let when =
         format!("{} · {}", finding.severity.name(), finding.time.format(&theme.zone, "%b %-d %H:%M:%S"));
@@ -141,7 +137,7 @@ fn draw_chart(canvas: &mut Canvas, area: Rect, finding: &Finding) {
         series.latest.map_or(finding.time, |latest| latest.time),
     );
     let to = last.max(finding.time.min(last.plus(Duration::from_secs(10))));
-    let from = if is_fatal(finding) { first.max(to.minus(LAST_MINUTES)) } else { first }
+    let from = if finding.is_fatal() { first.max(to.minus(LAST_MINUTES)) } else { first }
         .min(to.minus(Duration::from_secs(1)));
     let window = Window { from, to, at_end: true, is_whole: from <= first };
     chart::draw(canvas, area, series, window, (finding.kind == FindingKind::Spike).then_some(finding.time));

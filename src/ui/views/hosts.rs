@@ -114,7 +114,11 @@ fn link(canvas: &Canvas, host: &HostRow, _: u16) -> Line<'static> {
         Some(SourceState::Loading { .. }) => ("○ loading", theme.muted),
         Some(SourceState::Waiting(_)) => ("○ waiting", theme.muted),
         Some(SourceState::Ended) => ("○ ended", theme.muted),
-        _ if series(canvas, host).any(|series| !series.is_stale(canvas.world.now)) => ("● live", theme.good),
+        _ if host.series.is_empty()
+            || series(canvas, host).any(|series| !series.is_stale(canvas.world.now)) =>
+        {
+            ("● live", theme.good)
+        }
         _ if series(canvas, host).all(|series| canvas.has_ended(series)) => ("○ ended", theme.muted),
         _ => ("▲ stale", theme.warning),
     };

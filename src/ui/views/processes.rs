@@ -3,9 +3,9 @@
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use crate::app::{Mode, Order, ProcessRow, process_rows};
+use crate::app::{Mode, Order, process_rows};
 use crate::model::text::{self, UNKNOWN};
-use crate::model::{Bytes, Process};
+use crate::model::{Bytes, Process, ProcessRow};
 use crate::ui::canvas::{Canvas, last_row};
 use crate::ui::widgets::table::{Column, Table, longest};
 use crate::ui::words;

@@ -22,6 +22,7 @@ const FUTURE: f64 = 0.2;
 /// A horizontal line and its label.
 struct Guide {
     layer: Layer,
+    level: Level,
     bytes: Bytes,
     label: String,
 }
@@ -118,7 +119,7 @@ impl<'a> Chart<'a> {
         };
         let from = Timestamp(end.saturating_sub(dot.saturating_mul(dots)) + 1);
         let columns = series.history.columns(from, Timestamp(end), dots as usize);
-        let latest_limit = columns.iter().rev().flatten().find_map(Column::limit).map(|limit| limit.high);
+        let latest_limit = columns.iter().rev().flatten().find_map(Column::limit).map(|limit| limit.low);
         let guides = guides(canvas, series, latest_limit.or(series.latest.and_then(|latest| latest.limit)));
         Self {
             series,
@@ -141,16 +142,19 @@ impl<'a> Chart<'a> {
         let (low, high) = extents.fold((f64::MAX, 1.0_f64), |(low, high), extent| {
             (low.min(extent.low.as_f64()), high.max(extent.high.as_f64()))
         });
-        let editing = matches!(canvas.state.dialog, Some(Dialog::Thresholds(_)));
-        if canvas.state.timeline.fitted && !editing && low <= high {
+        let edited = match &canvas.state.dialog {
+            Some(Dialog::Thresholds(editor)) => editor.level(),
+            _ => None,
+        };
+        if canvas.state.timeline.fitted && edited.is_none() && low <= high {
             let margin = ((high - low) / 10.0).max(high / 200.0);
             return ((low - margin).max(0.0), high + margin);
         }
         let near = self
             .guides
             .iter()
-            .map(|guide| guide.bytes.as_f64())
-            .filter(|guide| editing || high >= guide * FAR_BELOW);
+            .filter(|guide| Some(guide.level) == edited || high >= guide.bytes.as_f64() * FAR_BELOW)
+            .map(|guide| guide.bytes.as_f64());
         let limit =
             self.guides.first().filter(|limit| limit.layer == Layer::Limit).map(|limit| limit.bytes.as_f64());
         // Steps of a quarter octave keep the scale still while the data creeps.
@@ -307,7 +311,12 @@ fn guides(canvas: &Canvas, series: &Series, limit: Option<Bytes>) -> Vec<Guide> 
         (Layer::Cleanup, "clean", thresholds.cleanup_at.filter(|_| of_watchdog)),
     ];
     let guide = |(layer, name, level): (Layer, &str, Option<Level>)| {
-        Some(Guide { layer, bytes: level?.resolve(limit)?, label: format!("{name} {}", level?) })
+        Some(Guide {
+            layer,
+            level: level?,
+            bytes: level?.resolve(limit)?,
+            label: format!("{name} {}", level?),
+        })
     };
     lines.into_iter().filter_map(guide).collect()
 }

@@ -73,6 +73,10 @@ fn all_clear(canvas: &Canvas) -> Line<'static> {
                 Span::styled(words, theme.strong),
             ]
         }
+        None if roster.is_partial => vec![
+            Span::styled("• ", theme.muted),
+            Span::styled("No memory risk among those shown", theme.strong),
+        ],
         None => vec![Span::styled("✓ ", theme.good), Span::styled("No memory risk found", theme.strong)],
     };
     let shares = shown().filter_map(|series| Some((canvas.shown(series).share()?, series)));
@@ -86,11 +90,12 @@ fn all_clear(canvas: &Canvas) -> Line<'static> {
             .unwrap_or_default();
         format!("closest to full: {}, {}{source}", series.origin.subject(), text::percent(Some(share)))
     });
-    let mut devices = shown().filter(|series| series.origin.device.pool == Pool::Device);
-    let steady = devices
-        .all(|series| tracked.analyst.outlook(series.id) == Outlook::Steady)
-        .then(|| "steady".to_owned());
-    let facts = [Some(fullest.unwrap_or_else(|| "no limit is known".to_owned())), steady];
+    let mut devices = shown().filter(|series| series.origin.device.pool == Pool::Device).peekable();
+    let steady = (devices.peek().is_some()
+        && devices.all(|series| tracked.analyst.outlook(series.id) == Outlook::Steady))
+    .then(|| "steady".to_owned());
+    let unlimited = shown().all(|series| series.latest.is_none_or(|latest| latest.limit.is_none()));
+    let facts = [fullest, unlimited.then(|| "no limit is known".to_owned()), steady];
     spans.extend(facts.into_iter().flatten().map(|fact| Span::styled(format!(" · {fact}"), Style::new())));
     spans.into()
 }

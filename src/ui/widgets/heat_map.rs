@@ -58,7 +58,7 @@ pub fn cell(canvas: &Canvas, id: SeriesId, scale: Option<Bytes>) -> Span<'static
     let height = shown.share().or_else(|| shown.point?.pressing()?.share_of(scale?));
     match (standing.severity, height) {
         (Some(severity), _) => Span::styled(
-            if standing.is_dead() { "✕" } else { words::mark(severity) },
+            if standing.is_dead { "✕" } else { words::mark(severity) },
             theme.severity(severity).bold(),
         ),
         (None, Some(height)) => {

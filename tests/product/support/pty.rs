@@ -110,6 +110,11 @@ impl Pty {
         }
     }
 
+    /// Whether output is waiting. It stays unread.
+    pub fn has_unread(&self) -> bool {
+        rustix::io::ioctl_fionread(self.master.as_ref().unwrap()).unwrap() > 2000
+    }
+
     pub fn resize(&mut self, size: (u16, u16)) {
         self.read(0);
         self.parser.set_size(cells(size.1), cells(size.0));
