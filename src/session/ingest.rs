@@ -137,8 +137,8 @@ impl Tracked {
 
     fn raise(&mut self, id: SeriesId, alert: Alert, live: bool, outbox: &mut Outbox) {
         self.alerts_raised += u64::from(alert.severity != Severity::Info);
-        // An OOM or a death is an event already.
-        if !matches!(alert.kind, AlertKind::Oom | AlertKind::Died) {
+        // These are events already.
+        if !matches!(alert.kind, AlertKind::Oom | AlertKind::Died | AlertKind::Collector) {
             let series = self.store.series(id);
             let kind = match alert.severity {
                 Severity::Info => EventKind::AlertCleared,
