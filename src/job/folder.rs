@@ -13,6 +13,7 @@ use crate::model::text::did_you_mean;
 use crate::model::{Bytes, JobState, Timestamp};
 use crate::output::atomic;
 use crate::output::bundle::size_on_disk;
+use crate::source::host_name;
 
 /// The version of a run's folder.
 const SCHEMA: u32 = 1;
@@ -89,7 +90,7 @@ impl Run {
 
     /// Whether its sockets can be seen from here. Batch systems give each job a `/tmp` of its own.
     pub fn is_here(&self) -> bool {
-        self.host == host() && self.private.exists()
+        self.host == host_name() && self.private.exists()
     }
 
     pub fn sink(&self) -> PathBuf {
@@ -144,7 +145,7 @@ impl Runs {
                 schema: SCHEMA,
                 id,
                 command,
-                host: host(),
+                host: host_name(),
                 recorder_pid: std::process::id(),
                 job_pid: 0,
                 started,
@@ -208,7 +209,7 @@ impl Runs {
         let is_over = |run: &Run| match run.state {
             JobState::Running => false,
             JobState::Lost => {
-                run.host != host() || crate::source::probe::fate(run.job_pid) != Some(JobState::Running)
+                run.host != host_name() || crate::source::probe::fate(run.job_pid) != Some(JobState::Running)
             }
             _ => true,
         };
@@ -220,10 +221,6 @@ impl Runs {
             }
         }
     }
-}
-
-pub fn host() -> String {
-    crate::source::local_session(&crate::config::Settings::default()).host
 }
 
 #[cfg(test)]
