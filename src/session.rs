@@ -134,9 +134,9 @@ impl TrackerSession {
     /// If a warning level is not below its critical level.
     pub fn set_thresholds(&self, thresholds: Thresholds) -> Result<(), Error> {
         builder::check(&thresholds)?;
-        let before =
-            self.core.change(|tracked| std::mem::replace(&mut tracked.thresholds, thresholds.clone()));
+        let before = self.thresholds();
         self.core.controls.iter().for_each(|control| control.change_thresholds(&before, &thresholds));
+        self.core.change(|tracked| tracked.thresholds = thresholds);
         Ok(())
     }
 

@@ -71,7 +71,7 @@ impl Recorder {
         drop(self.work);
         if self.ended.recv_timeout(patience) == Err(mpsc::RecvTimeoutError::Timeout) {
             core.change(|tracked| {
-                switch_off(tracked, &self.name, "its last events were not written in time")
+                switch_off(tracked, &self.name, "its last events were not written in time");
             });
         }
     }
