@@ -29,7 +29,7 @@ pub struct Filter {
 impl Filter {
     pub fn arguments() -> impl Iterator<Item = Arg> {
         let time = |name: &'static str, alias: &'static str| {
-            Arg::new(name).long(name).visible_alias(alias).value_name("TIME").value_parser(parse_moment)
+            Arg::new(name).long(name).alias(alias).value_name("TIME").value_parser(parse_moment)
         };
         let list = |name: &'static str, value: &'static str| {
             Arg::new(name).long(name).value_name(value).value_delimiter(',').action(ArgAction::Append)
@@ -40,7 +40,7 @@ impl Filter {
             list("session", "ID,...").help("Keep these sessions; the start of an id is enough"),
             list("rank", "N,...").value_parser(value_parser!(u32)).help("Keep these ranks"),
             list("device", "N,...").allow_hyphen_values(true).help("Keep these devices, by index (-1 is the CPU) or by name, such as cuda:0"),
-            list("event-type", "TYPE,...").visible_alias("type").help("Keep these event types, such as sample,warning"),
+            list("event-type", "TYPE,...").alias("type").help("Keep these event types, such as sample,warning"),
         ]
         .into_iter()
         .map(|argument| argument.help_heading("Filters"))
