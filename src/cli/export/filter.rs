@@ -28,19 +28,18 @@ pub struct Filter {
 
 impl Filter {
     pub fn arguments() -> impl Iterator<Item = Arg> {
-        let time = |name: &'static str, alias: &'static str| {
-            Arg::new(name).long(name).alias(alias).value_name("TIME").value_parser(parse_moment)
-        };
+        let time =
+            |name: &'static str| Arg::new(name).long(name).value_name("TIME").value_parser(parse_moment);
         let list = |name: &'static str, value: &'static str| {
             Arg::new(name).long(name).value_name(value).value_delimiter(',').action(ArgAction::Append)
         };
         [
-            time("from", "since").help("Keep events from this time on: 2026-03-01T14:00, Unix seconds or nanoseconds, or +5m after the first event"),
-            time("to", "until").help("Keep events up to and at this time"),
+            time("from").help("Keep events from this time on: 2026-03-01T14:00, Unix seconds or nanoseconds, or +5m after the first event"),
+            time("to").help("Keep events up to and at this time"),
             list("session", "ID,...").help("Keep these sessions; the start of an id is enough"),
             list("rank", "N,...").value_parser(value_parser!(u32)).help("Keep these ranks"),
             list("device", "N,...").allow_hyphen_values(true).help("Keep these devices, by index (-1 is the CPU) or by name, such as cuda:0"),
-            list("event-type", "TYPE,...").alias("type").help("Keep these event types, such as sample,warning"),
+            list("event-type", "TYPE,...").help("Keep these event types, such as sample,warning"),
         ]
         .into_iter()
         .map(|argument| argument.help_heading("Filters"))

@@ -38,7 +38,7 @@ fn each_filter_keeps_what_it_names() {
     let as_text = jiff::Timestamp::from_nanosecond(middle.into()).unwrap().to_string();
     let cases: [(&[&str], Keeps<'_>); 6] = [
         (&["--rank", "1,3"], &|record| record["rank"] == 1 || record["rank"] == 3),
-        (&["--device", "-1,cuda:1", "--type", "sample"], &|record| {
+        (&["--device", "-1,cuda:1", "--event-type", "sample"], &|record| {
             record["device_id"] == 1 && record["event_type"] == "sample"
         }),
         (&["--session", &session[..8]], &|record| record["session_id"] == session),
