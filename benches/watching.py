@@ -100,6 +100,15 @@ def frames_per_tick(bench: Bench, env: dict[str, str]) -> Row:
     return Row("Frames for each tick", f"{frames / ticks:.2f}", "", "1", abs(frames - ticks) <= 1)
 
 
+def with_full_ring(bench: Bench, env: dict[str, str]) -> Row:
+    """Sampling 50 times as fast gives the events and the history of ten minutes in 12 s."""
+    with Terminal([str(bench.binary), "--interval", "0.01"], (80, 24), env) as terminal:
+        terminal.pump(12)
+        mib = terminal.peak_mib()
+    what = "Peak memory with ten minutes' samples, and the event ring full"
+    return Row(what, f"{mib:.1f} MiB", "", "under 12 MiB", mib < 12)
+
+
 def answer_ms(terminal: Terminal, began: float, pattern: str) -> float:
     """The time until the last byte of a frame that shows `pattern`, without emulating it."""
     received, arrived = b"", began
@@ -194,6 +203,7 @@ def measure(bench: Bench) -> Iterator[Row]:
     with cards(bench) as env:
         yield from beside_nvitop(bench, env, "8 GPUs")
         yield frames_per_tick(bench, env)
+        yield with_full_ring(bench, env)
         with child(sys.executable, "-c", CROWD) as crowd:
             assert crowd.stdout is not None
             crowd.stdout.readline()

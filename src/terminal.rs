@@ -26,6 +26,8 @@ use crate::ui::{self, Theme};
 /// How long quitting waits for a slow disk or hook.
 const LAST_WRITES: Duration = Duration::from_millis(700);
 
+const FIRST_FIGURES: Duration = Duration::from_millis(10);
+
 /// Shows the session until the user quits, a signal asks to, or the terminal goes away, and
 /// then closes it.
 pub fn run(session: &Arc<TrackerSession>, settings: &Settings) -> io::Result<()> {
@@ -54,6 +56,8 @@ async fn serve(session: &Arc<TrackerSession>, settings: &Settings) -> io::Result
         clock_face: 0,
     };
     input::listen(&sender);
+    // Figures usually come within this, which saves sending an empty screen first.
+    session.wait_until(FIRST_FIGURES, |tracked| tracked.is_settled() || tracked.store.events() > 0);
     let mut clock = tokio::time::interval(Duration::from_secs(1));
     clock.set_missed_tick_behavior(MissedTickBehavior::Skip);
     let (mut pace, mut due) = (Pace::default(), Some(Instant::now()));
