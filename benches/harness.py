@@ -31,7 +31,6 @@ class Bench:
 
     binary: Path
     scratch: Path
-    profile: str = "release"
 
     @property
     def env(self) -> dict[str, str]:
@@ -54,6 +53,7 @@ class Bench:
     def internal(self, name: str, *arguments: str) -> str:
         """The output of a measurement in benches/internal that needs the crate's private parts."""
         command = ["cargo", "bench", "--quiet", "--features", "internals", "--bench", "internal"]
-        command += ["--profile", self.profile, "--", name, *arguments]
+        # A profile of its own, so that the binary under test is not built again with the feature.
+        command += ["--profile", "profiling", "--", name, *arguments]
         env = {**os.environ, **self.env}
         return subprocess.check_output(command, cwd=ROOT, env=env, text=True)

@@ -27,7 +27,7 @@ def main() -> None:
     subprocess.run(["cargo", "build", "--quiet", "--profile", args.profile], cwd=ROOT, check=True)
     args.scratch.mkdir(parents=True, exist_ok=True)
     binary = ROOT / "target" / args.profile / "stormlog-tui"
-    bench = Bench(binary, args.scratch.resolve(), args.profile)
+    bench = Bench(binary, args.scratch.resolve())
     for name in args.names or BENCHMARKS:
         print(f"\n### {name.capitalize()}\n")
         print("| What | stormlog-tui | Peer | Target | |\n| --- | --- | --- | --- | --- |")
