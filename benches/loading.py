@@ -13,10 +13,8 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from harness import ROOT, TOOLS, Bench, Row
-
-sys.path.insert(0, str(TOOLS))
-from termlab import Terminal  # noqa: E402
+from harness import ROOT, Bench, Row
+from termlab import Terminal
 
 REPEATS = 5
 REAL_BYTES = 300_000_000
@@ -68,6 +66,15 @@ def report(bench: Bench, path: Path) -> tuple[float, int]:
     """Seconds and events."""
     seconds, output = timed([str(bench.binary), "report", "--json", str(path)], bench.env)
     return seconds, json.loads(output)["events"]
+
+
+def beside_duckdb(bench: Bench, path: Path) -> tuple[float, int, float]:
+    """Our seconds, the events, and DuckDB's seconds. They take turns, since the machine drifts."""
+    ours, theirs = [], []
+    for _ in range(3):
+        ours.append(report(bench, path))
+        theirs.append(peer(DUCKDB, path, ours[0][1]))
+    return (*min(ours), min(theirs))
 
 
 def watched_report(bench: Bench, path: Path, piped_times: int = 0) -> tuple[float, int, float]:
@@ -129,8 +136,7 @@ def speed(path: Path, seconds: float, times: int = 1) -> str:
 
 def measure(bench: Bench) -> Iterator[Row]:
     big = bench.capture("big.jsonl", "--ranks", "8", "--seconds", "18000")
-    seconds, events = report(bench, big)
-    duckdb = peer(DUCKDB, big, events)
+    seconds, events, duckdb = beside_duckdb(bench, big)
     yield Row(
         f"`report` of {big.stat().st_size / 1e9:.2f} GB, {events:,} events",
         f"{speed(big, seconds)}; {seconds / duckdb:.2f} of DuckDB's time",
@@ -169,11 +175,11 @@ def measure(bench: Bench) -> Iterator[Row]:
     )
 
     real = real_recording(bench)
-    seconds, events = report(bench, real)
+    seconds, events, duckdb = beside_duckdb(bench, real)
     yield Row(
         f"Real PyTorch runs, repeated: {events:,} lines of {real.stat().st_size // events:,} bytes",
         speed(real, seconds),
-        f"DuckDB: {speed(real, peer(DUCKDB, real, events))}",
+        f"DuckDB: {speed(real, duckdb)}",
     )
 
     frame, key = first_frame(bench, big)

@@ -20,8 +20,9 @@ from termlab import Terminal, cost
 SIZE = (160, 48)
 SECONDS = 20
 STARTS = 9
-# A figure that each program shows only once it has read the cards.
-OURS_READY, NVITOP_READY = r"cuda:7 .*GiB", r"MiB / 79\.65GiB|GiB / 79\.65GiB"
+# A card's memory as each program writes it: the first one, and all eight.
+OURS_READY, NVITOP_READY = r"\d\.\d GiB", r"iB / 79\.65GiB"
+OURS_WHOLE, NVITOP_WHOLE = r"cuda:7 .*GiB", rf"(?s)({NVITOP_READY}.*?){{8}}"
 CROWD = """
 import os, sys, threading
 for _ in range(1000):
@@ -56,25 +57,31 @@ def cards(bench: Bench) -> Iterator[dict[str, str]]:
         }
 
 
-def watch(command: Sequence[str], ready: str, env: dict[str, str]) -> dict[str, float]:
-    """One steady run, with the median of several starts."""
+def start_ms(command: Sequence[str], pattern: str, env: dict[str, str]) -> float:
     starts = []
     for _ in range(STARTS):
         with Terminal(command, SIZE, env) as terminal:
-            shown = terminal.wait_for(ready, 60)
+            shown = terminal.wait_for(pattern, 60)
             assert shown is not None, terminal.text()
             starts.append((shown - terminal.started) * 1000)
+    return statistics.median(starts)
+
+
+def watch(command: Sequence[str], ready: str, whole: str, env: dict[str, str]) -> dict[str, float]:
+    """One steady run, with the median of several starts."""
+    starts = {"first": start_ms(command, ready, env), "whole": start_ms(command, whole, env)}
     with Terminal(command, SIZE, env) as terminal:
-        return {**cost(terminal, ready, SECONDS), "first_frame_ms": statistics.median(starts)}
+        return {**cost(terminal, ready, SECONDS), **starts}
 
 
 def beside_nvitop(bench: Bench, env: dict[str, str], where: str) -> Iterator[Row]:
-    ours = watch([str(bench.binary)], OURS_READY, env)
+    ours = watch([str(bench.binary)], OURS_READY, OURS_WHOLE, env)
     nvitop = str(Path(sys.executable).with_name("nvitop"))
-    peer = watch([nvitop, "--interval", "0.5"], NVITOP_READY, env)
+    peer = watch([nvitop, "--interval", "0.5"], NVITOP_READY, NVITOP_WHOLE, env)
     for what, key, unit, part in [
         ("CPU, share of a core", "cpu_percent", "{:.2f} %", 6),
-        ("First figures", "first_frame_ms", "{:.0f} ms", 5),
+        ("First figures", "first", "{:.0f} ms", 5),
+        ("All eight cards' figures", "whole", "{:.0f} ms", 5),
     ]:
         times = peer[key] / ours[key]
         figures = f"{unit.format(ours[key])} (1/{times:.1f})", f"nvitop {unit.format(peer[key])}"
