@@ -63,7 +63,7 @@ def shots(scratch: Path) -> list[Shot]:
         Shot("overview-80x24", SMALL, ["--demo"], "leaking"),
         Shot("gpus-80x24", SMALL, [], "cuda:7", wait=28, env=cards),
         Shot("ranks-80x24", SMALL, ["leak-ddp"], "died", keys="2"),
-        Shot("heat-map", LARGE, ["pretrain"], "leak", keys="2"),
+        Shot("heat-map", LARGE, ["pretrain"], "died", keys="2"),
         Shot("post-mortem", LARGE, ["--demo"], "out of memory", keys="5"),
         Shot("thresholds-light", SMALL, ["--demo"], "leaking", keys="t 6 5", light=True),
         Shot("ascii-no-color", SMALL, ["leak-ddp"], "died", env={"NO_COLOR": "1", "LANG": "C"}),

@@ -35,9 +35,13 @@ impl PhaseTrack {
         Some((&self.paths[path], path))
     }
 
-    /// How many changes of phase are kept for `from..=to`.
-    pub fn changes_between(&self, from: Timestamp, to: Timestamp) -> usize {
-        self.changes_until(to).saturating_sub(self.changes_until(from))
+    /// How many changes of phase are kept for `from..=to`, and the time from the first to the last.
+    pub fn changes_between(&self, from: Timestamp, to: Timestamp) -> (usize, std::time::Duration) {
+        let (first, end) = (self.changes_until(from), self.changes_until(to));
+        if end <= first {
+            return (0, std::time::Duration::ZERO);
+        }
+        (end - first, self.changes[end - 1].0.since(self.changes[first].0))
     }
 
     /// Every phase, in the order of first appearance.

@@ -12,7 +12,10 @@ use crate::ui::canvas::Canvas;
 
 /// Whether the phases of `from..to` are wide enough to see. Else a band would show only chance.
 fn is_legible(track: &PhaseTrack, (from, to): (Timestamp, Timestamp), cells: u16) -> bool {
-    track.changes_between(from, to) <= usize::from(cells) * 2 / 3
+    let (changes, stretch) = track.changes_between(from, to);
+    // A run that ends early crowds its phases into a part of the row.
+    let room = f64::from(cells) * stretch.div_duration_f64(to.since(from));
+    changes <= 4 || changes as f64 <= room * 2.0 / 3.0
 }
 
 /// Whether the plot should give up a row. A low plot does only if there are phases to be seen.
