@@ -120,7 +120,8 @@ impl Dashboard<'_> {
         let message = match incoming {
             Incoming::End => return Ok(false),
             Incoming::Fault(fault) => return Err(io::Error::other(fault)),
-            Incoming::Continued => return self.screen.resume().map(|()| true),
+            // A hang-up sends SIGCONT too, and a terminal that is gone is an ordinary end.
+            Incoming::Continued => return Ok(self.screen.resume().is_ok()),
             Incoming::Message(message) => message,
         };
         for effect in with_world(self.session, |world| app::update(&mut self.state, message, world)) {
