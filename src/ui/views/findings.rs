@@ -43,8 +43,11 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
 
 fn nothing_found(canvas: &mut Canvas, area: Rect) {
     let (tracked, inner) = (canvas.tracked, canvas.panel(area, "Findings", canvas.theme.border));
-    let judged =
-        canvas.state.roster.in_order.iter().any(|&id| tracked.analyst.outlook(id) != Outlook::Unknown);
+    let judged = !canvas.state.roster.in_order.is_empty()
+        && tracked
+            .fullest_first()
+            .iter()
+            .all(|series| tracked.analyst.outlook(series.id) != Outlook::Unknown);
     let (title, state) = match judged {
         _ if tracked.loading().is_some() => ("Loading…", "Findings come once all of it has been read."),
         true => ("Nothing to report", "Memory shows no sustained growth."),
