@@ -4,22 +4,16 @@
 from __future__ import annotations
 
 import argparse
-import subprocess
-import sys
 import tempfile
 from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from PIL import Image
+from stage import LARGE, SMALL, Stage
+from termlab import picture, press
 
 HERE = Path(__file__).resolve().parent
-TOOLS = HERE.parent / "tests" / "tools"
-sys.path.append(str(TOOLS))
-
-from termlab import Terminal, picture, press  # noqa: E402
-
-SMALL, LARGE = (80, 24), (160, 48)
 # Seconds to watch, and the key to press afterwards.
 FILM = [
     (2.5, "2"),
@@ -46,22 +40,11 @@ class Shot:
     env: dict[str, str] = field(default_factory=dict)
 
 
-def shots(scratch: Path) -> list[Shot]:
-    simulator = TOOLS / "nvml-sim"
-    subprocess.run(["sh", str(simulator / "build.sh"), str(scratch / "driver")], check=True)
-    cards = {
-        "LD_LIBRARY_PATH": str(scratch / "driver"),
-        "NVML_SIM_FILE": str(simulator / "scenarios" / "h100x8.txt"),
-    }
-    capture = [sys.executable, str(TOOLS / "make_capture.py"), str(scratch / "pretrain")]
-    capture += ["--ranks", "256", "--seconds", "240", "--interval", "1", "--kill", "200:150"]
-    capture += ["--leak", "77:optimizer:1200", "--spike", "13:100"]
-    subprocess.run(capture, check=True, stdout=subprocess.DEVNULL)
-    (scratch / "leak-ddp").symlink_to(HERE.parent / "tests/corpus/runs/leak-ddp")
+def shots(stage: Stage) -> list[Shot]:
     return [
         Shot("overview", LARGE, ["--demo"], "leaking", keys="j j j"),
         Shot("overview-80x24", SMALL, ["--demo"], "leaking"),
-        Shot("gpus-80x24", SMALL, [], "cuda:7", wait=28, env=cards),
+        Shot("gpus-80x24", SMALL, [], "cuda:7", wait=28, env=stage.cards("h100x8")),
         Shot("ranks-80x24", SMALL, ["leak-ddp"], "died", keys="2"),
         Shot("heat-map", LARGE, ["pretrain"], "died", keys="2"),
         Shot("post-mortem", LARGE, ["--demo"], "out of memory", keys="5"),
@@ -70,17 +53,9 @@ def shots(scratch: Path) -> list[Shot]:
     ]
 
 
-def start(binary: Path, scratch: Path, shot: Shot) -> Terminal:
-    env = {"XDG_CONFIG_HOME": str(scratch), "XDG_STATE_HOME": str(scratch), **shot.env}
-    terminal = Terminal([str(binary), *shot.arguments], shot.size, env, scratch)
-    assert terminal.wait_for(shot.ready, 60), terminal.text()
-    terminal.pump(shot.wait)
-    return terminal
-
-
-def film(binary: Path, scratch: Path) -> None:
+def film(stage: Stage) -> None:
     screens = []
-    with start(binary, scratch, Shot("demo", (120, 36), ["--demo"], "leaking", wait=0)) as terminal:
+    with stage.start(["--demo"], (120, 36), "leaking", {}) as terminal:
         for seconds, key in FILM:
             for _ in range(max(1, round(seconds / FRAME_SECONDS))):
                 terminal.pump(FRAME_SECONDS)
@@ -88,8 +63,8 @@ def film(binary: Path, scratch: Path) -> None:
             terminal.send(key)
     frames = []
     for screen in screens:
-        picture(screen, scratch / "frame.png")
-        frames.append(Image.open(scratch / "frame.png").quantize(64))
+        picture(screen, stage.folder / "frame.png")
+        frames.append(Image.open(stage.folder / "frame.png").quantize(64))
     lengths = [FRAME_SECONDS * 1000] * (len(frames) - 1) + [4000]
     frames[0].save(
         HERE / "demo.gif", save_all=True, append_images=frames[1:], duration=lengths, loop=0
@@ -100,15 +75,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--profile", default="release", help="the cargo profile to picture")
     profile = parser.parse_args().profile
-    subprocess.run(["cargo", "build", "--quiet", "--profile", profile], cwd=HERE.parent, check=True)
-    binary = HERE.parent / "target" / ("debug" if profile == "dev" else profile) / "stormlog-tui"
     with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        for shot in shots(scratch):
-            with start(binary, scratch, shot) as terminal:
+        stage = Stage.build(profile, Path(folder))
+        for shot in shots(stage):
+            with stage.start(shot.arguments, shot.size, shot.ready, shot.env) as terminal:
+                terminal.pump(shot.wait)
                 press(terminal, shot.keys)
                 picture(terminal.screen, HERE / f"{shot.name}.png", shot.light)
-        film(binary, scratch)
+        film(stage)
 
 
 if __name__ == "__main__":
