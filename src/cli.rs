@@ -4,6 +4,7 @@ mod attach;
 mod dashboard;
 mod diagnose;
 mod export;
+mod inputs;
 mod manual;
 mod print;
 mod probe;
@@ -115,7 +116,8 @@ impl Command {
     fn flags(&self) -> impl Iterator<Item = Arg> {
         fn of_group<T>(keys: &[Key<T>], group: Group) -> impl Iterator<Item = Arg> {
             keys.iter().filter(move |key| key.group == group).map(|key| {
-                let flag = Arg::new(key.name).long(key.name).help(key.help).help_heading(key.group.heading());
+                let flag =
+                    Arg::new(key.name).long(key.name).help(key.help()).help_heading(key.group.heading());
                 match key.value {
                     "" => flag.action(ArgAction::SetTrue),
                     value => flag.value_name(value).allow_negative_numbers(true),

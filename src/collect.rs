@@ -19,11 +19,19 @@ use std::time::Instant;
 
 pub use kernel::Roots;
 
-use crate::config::Backend;
 use crate::model::{Bytes, Device, Extras, Health, Reading};
 
 /// Every kind of accelerator, in the order in which their devices are numbered.
 pub const VENDORS: &[Vendor] = &[nvidia::VENDOR, amd::VENDOR, intel::VENDOR, tpu::VENDOR, apple::VENDOR];
+
+/// The back end that is every accelerator found, else the host; and the one that is the host alone.
+pub const AUTO: &str = "auto";
+pub const CPU: &str = "cpu";
+
+/// What `--backend` takes.
+pub fn backends() -> impl Iterator<Item = &'static str> {
+    [AUTO].into_iter().chain(VENDORS.iter().map(|vendor| vendor.name)).chain([CPU])
+}
 
 /// No collector if the machine has no such device; an error if it seems to have one that cannot be
 /// reached.
@@ -31,7 +39,8 @@ pub type Discovered = Result<Vec<Box<dyn Collector>>, String>;
 
 /// One back end.
 pub struct Vendor {
-    pub backend: Backend,
+    /// What `--backend` calls it.
+    pub name: &'static str,
     /// What sentences call it.
     pub title: &'static str,
     /// Whether `--backend auto` looks for it.

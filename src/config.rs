@@ -14,51 +14,14 @@ pub use save::save_thresholds;
 
 use crate::model::{Bytes, Identity, Thresholds};
 
-/// Which collectors to use.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Backend {
-    /// Every accelerator that is found, else the CPU.
-    #[default]
-    Auto,
-    /// NVIDIA cards, through NVML.
-    Nvidia,
-    /// AMD cards, through sysfs.
-    Amd,
-    /// Intel cards, through the i915 and xe drivers.
-    Intel,
-    /// Google TPUs, through libtpu's metrics.
-    Tpu,
-    /// Apple silicon.
-    Apple,
-    /// Host memory alone.
-    Cpu,
-}
-
-impl Backend {
-    const ALL: [Self; 7] =
-        [Self::Auto, Self::Nvidia, Self::Amd, Self::Intel, Self::Tpu, Self::Apple, Self::Cpu];
-
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Auto => "auto",
-            Self::Nvidia => "nvidia",
-            Self::Amd => "amd",
-            Self::Intel => "intel",
-            Self::Tpu => "tpu",
-            Self::Apple => "apple",
-            Self::Cpu => "cpu",
-        }
-    }
-}
-
 /// Every setting. `keys.rs` says what each means.
 #[derive(Clone, Debug, PartialEq)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a switch that the user sets on its own")]
 pub struct Settings {
     pub pid: Option<u32>,
     pub interval: Duration,
-    pub backend: Backend,
+    /// One of [`crate::collect::backends`].
+    pub backend: &'static str,
     /// Empty means all.
     pub devices: Vec<i32>,
     pub identity: Identity,
@@ -110,7 +73,7 @@ impl Default for Settings {
         Self {
             pid: None,
             interval: Duration::from_millis(500),
-            backend: Backend::Auto,
+            backend: crate::collect::AUTO,
             devices: Vec::new(),
             identity: Identity::from_launcher(|name| std::env::var(name).ok()),
             follow: Vec::new(),

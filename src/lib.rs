@@ -28,12 +28,14 @@
 // A module uses only those in the rows above its own. `tests/product/architecture.rs` checks it.
 mod model;
 
-mod config;
+mod collect;
 mod format;
 mod store;
+mod system;
 
 mod analysis;
-mod collect;
+mod config;
+
 mod output;
 
 mod source;
@@ -57,13 +59,12 @@ mod testing;
 
 #[doc(hidden)]
 pub use cli::main;
-pub use config::Backend;
 pub use model::{
     Alert, AlertKind, Bytes, CleanupLevel, Event, Identity, Level, Levels, Reading, SessionStatus,
     SessionSummary, Severity, Thresholds, Timestamp,
 };
 pub use session::{
-    CallbackId, CallbackResult, DeviceStatistics, Error, Phase, SessionBuilder, Statistics, Timeline,
-    TimelinePoint, TrackerSession,
+    Backend, CallbackId, CallbackResult, DeviceStatistics, Error, Phase, SessionBuilder, Statistics,
+    Timeline, TimelinePoint, TrackerSession,
 };
 pub use store::{Cursor, EventBatch};

@@ -21,7 +21,7 @@ mod tree;
 pub use alert::{Alert, AlertKind, Severity};
 pub use bytes::Bytes;
 pub use cleanup::{CleanupLevel, CleanupOutcome};
-pub use event::{Event, EventKind, Metadata, PhaseMark};
+pub use event::{Event, EventKind, Metadata, PhaseMark, stable_hash};
 pub use finding::{Finding, FindingKind, Forecast, OomCause, Outlook, PhaseFigures};
 pub use job::{CallSite, JobState, JobView};
 pub use level::Level;

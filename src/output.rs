@@ -1,6 +1,5 @@
 //! What leaves the program: sinks, exports, reports, bundles, hooks and metrics.
 
-pub mod atomic;
 pub mod bundle;
 pub mod diagnose;
 pub mod export;

@@ -1,5 +1,6 @@
 //! [`TrackerSession`]: sources in; history, alerts and recordings out.
 
+mod backend;
 mod builder;
 mod callbacks;
 mod core;
@@ -14,6 +15,7 @@ mod watchdog;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use backend::Backend;
 pub use builder::SessionBuilder;
 pub use callbacks::{CallbackId, CallbackResult};
 #[cfg(any(test, feature = "internals"))]

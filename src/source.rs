@@ -5,11 +5,13 @@ mod feed;
 pub mod follow;
 pub mod probe;
 pub mod prometheus;
+mod remote;
 pub mod sampler;
 pub mod ssh;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use feed::Feed;
 
@@ -127,4 +129,14 @@ pub fn host_name() -> String {
 pub fn local_session(settings: &Settings) -> SessionSummary {
     let pid = settings.pid.unwrap_or_else(std::process::id);
     SessionSummary::begin(&host_name(), pid.into(), settings.identity.clone(), crate::model::Timestamp::now())
+}
+
+/// The wait after so many failures in a row: 1, 2, 4 … 30 s.
+fn backoff(failures: u32) -> Duration {
+    Duration::from_secs((1 << failures.saturating_sub(1).min(5)).min(30))
+}
+
+#[test]
+fn retries_double_up_to_half_a_minute() {
+    assert_eq!([1, 2, 3, 4, 5, 6, u32::MAX].map(|count| backoff(count).as_secs()), [1, 2, 4, 8, 16, 30, 30]);
 }

@@ -10,13 +10,14 @@ use std::sync::mpsc;
 use clap::{Arg, ArgMatches};
 
 use self::filter::Filter;
-use super::report::inputs::{self, Progress};
+use super::inputs::{self, Progress};
 use super::{Command, Exit, Usage, print};
 use crate::config::Settings;
 use crate::model::text::{count, grouped};
 use crate::model::{Event, Identity, SessionSummary, SkippedLine, SourceState, Timestamp};
 use crate::output::export::{self, Exporter, Format};
 use crate::source::{Feed, Update, follow};
+use crate::system::atomic;
 
 pub(super) const COMMAND: Command = Command {
     name: "export",
@@ -91,7 +92,7 @@ fn run(matches: &ArgMatches, _: Settings) -> anyhow::Result<Exit> {
         unreadable.as_ref().map_or(Ok(()), |_| Err(io::ErrorKind::InvalidData.into()))
     });
     let written = written.map_err(|error| {
-        anyhow::Error::msg(unreadable.unwrap_or_else(|| export::cannot_write(&output, &error)))
+        anyhow::Error::msg(unreadable.unwrap_or_else(|| atomic::cannot_write(&output, &error)))
     })?;
 
     seen.warnings.values().flatten().for_each(|warning| print::note(warning));

@@ -26,6 +26,11 @@ pub fn has_colour() -> bool {
     io::stdout().is_terminal() && !refused && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
 }
 
+/// The width of the terminal that standard output goes to, if it goes to one that has a size.
+pub fn columns() -> Option<usize> {
+    Some(rustix::termios::tcgetwinsize(io::stdout()).ok()?.ws_col.into()).filter(|&columns| columns > 0)
+}
+
 /// The first locale variable that is set decides, as in the C library.
 pub fn locale_is_utf8() -> bool {
     let locale = ["LC_ALL", "LC_CTYPE", "LANG"]

@@ -1,22 +1,19 @@
 //! `report`: the summary and findings of a recording, as text, JSON or a page.
 
-pub(super) mod inputs;
-
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
 
 use clap::{Arg, ArgAction, ArgMatches};
 
-use self::inputs::Progress;
+use super::inputs::{self, Progress};
 use super::{Command, Exit, print};
 use crate::config::{Group, Settings};
 use crate::model::{Bytes, EventKind, Severity, SourceState};
 use crate::output::report::{Report, Style};
-use crate::output::{atomic, export};
 use crate::session::{Tracked, TrackerSession};
 use crate::source::follow::{self, Follow};
+use crate::system::atomic;
 
 /// Enough for the page's charts. Every figure is exact whatever this is.
 const HISTORY: Bytes = Bytes::mib(16);
@@ -103,7 +100,8 @@ fn produce(settings: &Settings, json: bool, page: Option<&Path>) -> anyhow::Resu
             page.display()
         );
     }
-    let style = Style { ascii: settings.ascii, colour: print::has_colour(), width: width() };
+    let width = print::columns().map_or(100, |columns| columns.clamp(40, 120));
+    let style = Style { ascii: settings.ascii, colour: print::has_colour(), width };
     let (printed, html, verdict) = load(settings)?.read(|tracked| {
         let report = Report {
             name: follow::name_of(&settings.follow),
@@ -125,7 +123,7 @@ fn produce(settings: &Settings, json: bool, page: Option<&Path>) -> anyhow::Resu
     });
     if let Some((page, html)) = page.zip(html.transpose()?) {
         let written = atomic::write(page, |out| out.write_all(html.as_bytes()));
-        written.map_err(|error| anyhow::Error::msg(export::cannot_write(page, &error)))?;
+        written.map_err(|error| anyhow::Error::msg(atomic::cannot_write(page, &error)))?;
     }
     print::out(&printed)?;
     Ok(verdict)
@@ -161,11 +159,4 @@ fn exit_status(tracked: &Tracked) -> Option<i64> {
     let stops = tracked.log.notable().iter().filter(|logged| logged.event.kind == EventKind::Stop);
     let statuses = stops.filter_map(|logged| logged.event.metadata.parse().get("exit_status")?.as_i64());
     statuses.max_by_key(|status| *status != 0)
-}
-
-fn width() -> usize {
-    let stdout = std::io::stdout();
-    let size =
-        rustix::termios::tcgetwinsize(&stdout).ok().filter(|size| stdout.is_terminal() && size.ws_col > 0);
-    size.map_or(100, |size| usize::from(size.ws_col).clamp(40, 120))
 }

@@ -1,6 +1,5 @@
 //! `status`.
 
-use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use clap::{Arg, ArgAction, ArgMatches};
@@ -134,9 +133,5 @@ fn watch(settings: &Settings, period: Duration, json: bool) -> anyhow::Result<Ex
 }
 
 fn look(settings: &Settings) -> Look {
-    let stdout = std::io::stdout();
-    let columns =
-        rustix::termios::tcgetwinsize(&stdout).ok().filter(|_| stdout.is_terminal()).map(|size| size.ws_col);
-    let width = columns.filter(|&columns| columns > 0).map_or(PAGE, usize::from);
-    Look { ascii: settings.ascii, colour: print::has_colour(), width }
+    Look { ascii: settings.ascii, colour: print::has_colour(), width: print::columns().unwrap_or(PAGE) }
 }

@@ -6,10 +6,9 @@ use super::kernel::{self, Roots};
 use super::pace::{self, Pace};
 use super::process::openers::{self, Openers};
 use super::{Collector, Discovered, Holder, Measured, Vendor, drm, host};
-use crate::config::Backend;
 use crate::model::{Bytes, Device, Extras};
 
-pub const VENDOR: Vendor = Vendor { backend: Backend::Amd, title: "AMD", automatic: true, discover };
+pub const VENDOR: Vendor = Vendor { name: "amd", title: "AMD", automatic: true, discover };
 
 /// An APU's "VRAM" is a small part of RAM that the firmware sets aside.
 const LARGEST_CARVE_OUT: Bytes = Bytes::gib(2);

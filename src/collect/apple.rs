@@ -5,11 +5,10 @@ use std::time::Instant;
 
 use super::pace::{self, Pace};
 use super::{Collector, Discovered, Holder, Measured, Roots, Vendor, host};
-use crate::config::Backend;
 use crate::model::{Bytes, Device, Extras};
 
 pub const VENDOR: Vendor = Vendor {
-    backend: Backend::Apple,
+    name: "apple",
     title: "Apple",
     automatic: cfg!(all(target_os = "macos", target_arch = "aarch64")),
     discover,

@@ -11,10 +11,9 @@ use super::kernel::{self, Roots};
 use super::pace::{self, Pace};
 use super::process::openers::Openers;
 use super::{Collector, Discovered, Measured, Vendor, host};
-use crate::config::Backend;
 use crate::model::{Bytes, Device, Extras, Health};
 
-pub const VENDOR: Vendor = Vendor { backend: Backend::Intel, title: "Intel", automatic: true, discover };
+pub const VENDOR: Vendor = Vendor { name: "intel", title: "Intel", automatic: true, discover };
 
 /// Where every processor's own graphics sit.
 const INTEGRATED_ADDRESS: &str = "0000:00:02.0";

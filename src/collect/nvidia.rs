@@ -12,10 +12,9 @@ use nvml_wrapper::error::NvmlError;
 use self::calls::List;
 use super::pace::{self, Pace};
 use super::{Collector, Discovered, Holder, Measured, Roots, Vendor, host};
-use crate::config::Backend;
 use crate::model::{Bytes, Device, Extras, Health};
 
-pub const VENDOR: Vendor = Vendor { backend: Backend::Nvidia, title: "NVIDIA", automatic: true, discover };
+pub const VENDOR: Vendor = Vendor { name: "nvidia", title: "NVIDIA", automatic: true, discover };
 
 const WSL_LIBRARY: &str = "/usr/lib/wsl/lib/libnvidia-ml.so.1";
 /// Slice `S` of card `C` has the id `FIRST_SLICE + 10 C + S`, which no whole device has.

@@ -8,10 +8,9 @@ use self::metrics::{Client, Figures};
 use super::kernel::{self, Roots};
 use super::process::openers::Openers;
 use super::{Collector, Discovered, Holder, Measured, Vendor};
-use crate::config::Backend;
 use crate::model::{Bytes, Device, Extras, Health};
 
-pub const VENDOR: Vendor = Vendor { backend: Backend::Tpu, title: "TPU", automatic: true, discover };
+pub const VENDOR: Vendor = Vendor { name: "tpu", title: "TPU", automatic: true, discover };
 
 const GOOGLE: &str = "0x1ae0";
 const DEFAULT_PORT: u16 = 8431;

@@ -4,7 +4,8 @@ use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Backend, Settings};
+use super::Settings;
+use crate::collect::backends;
 use crate::model::{Bytes, Levels, parse_duration};
 
 /// Settings that commands take or leave together.
@@ -46,8 +47,14 @@ pub struct Key<T> {
     pub name: &'static str,
     /// What the flag takes. Empty for a switch, which is applied with `true` or `false`.
     pub value: &'static str,
-    pub help: &'static str,
+    help: &'static str,
     pub apply: Apply<T>,
+}
+
+impl<T> Key<T> {
+    pub fn help(&self) -> String {
+        self.help.replace("{backends}", &backend_list())
+    }
 }
 
 const fn key<T>(
@@ -84,7 +91,7 @@ pub const KEYS: &[Key<Settings>] = &[
         |settings, text| set(&mut settings.pid, whole(text, 1).map(Some))),
     key(Group::Devices, "interval", "T", "Time between samples, as in 0.5, 500ms or 2m [default: 0.5]",
         |settings, text| set(&mut settings.interval, interval(text))),
-    key(Group::Devices, "backend", "NAME", "auto, nvidia, amd, intel, tpu, apple or cpu [default: auto]",
+    key(Group::Devices, "backend", "NAME", "One of {backends} [default: auto]",
         |settings, text| set(&mut settings.backend, backend(text))),
     key(Group::Devices, "device", "N,...", "Only these devices, by index",
         |settings, text| set(&mut settings.devices, text.split(',').map(|index| Ok(i32::from(whole::<u16>(index, 0)?))).collect())),
@@ -236,9 +243,13 @@ fn ratio(text: &str) -> Result<f64, String> {
         .ok_or_else(|| format!("`{text}` is not a ratio above 0 and up to 1, such as 0.3"))
 }
 
-fn backend(text: &str) -> Result<Backend, String> {
-    let found = Backend::ALL.into_iter().find(|backend| backend.name().eq_ignore_ascii_case(text.trim()));
-    found.ok_or_else(|| format!("`{text}` is not one of {}", Backend::ALL.map(Backend::name).join(", ")))
+fn backend_list() -> String {
+    backends().collect::<Vec<_>>().join(", ")
+}
+
+fn backend(text: &str) -> Result<&'static str, String> {
+    let found = backends().find(|name| name.eq_ignore_ascii_case(text.trim()));
+    found.ok_or_else(|| format!("`{text}` is not one of {}", backend_list()))
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {

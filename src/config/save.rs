@@ -1,7 +1,5 @@
 //! Writes the threshold editor's values into the config file, keeping all else in it.
 
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -9,22 +7,21 @@ use toml_edit::{DocumentMut, Item, Table, TableLike, Value};
 
 use super::file::{VERSION, read_text};
 use crate::model::{Level, Levels, Thresholds};
+use crate::system::atomic;
 
 /// Saves what changed from `before` to `after`; with no change, the levels as they stand.
 /// A key that the file lacks is added only if it differs from its default.
 pub fn save_thresholds(path: &Path, before: &Thresholds, after: &Thresholds) -> Result<(), String> {
     let explain = |reason: String| format!("cannot save {}: {reason}", path.display());
-    // Writing through a link keeps a file that a dotfiles repository holds.
-    let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    if target.exists() && !target.is_file() {
+    if path.exists() && !path.is_file() {
         return Err(explain("it is not a regular file; pass --config with another path".to_owned()));
     }
     let text =
-        if target.exists() { read_text(&target).map_err(explain)? } else { format!("version = {VERSION}\n") };
+        if path.exists() { read_text(path).map_err(explain)? } else { format!("version = {VERSION}\n") };
     let mut document: DocumentMut =
         text.parse().map_err(|error: toml_edit::TomlError| explain(error.message().to_owned()))?;
     let written =
-        super::file::load_text(&target, &text, &[]).map_err(|error| explain(error.to_string()))?.thresholds;
+        super::file::load_text(path, &text, &[]).map_err(|error| explain(error.to_string()))?.thresholds;
     let before =
         if before == after { &Thresholds { levels: written.levels, ..after.clone() } } else { before };
     put_thresholds(&mut document, &written.with_changes(before, after));
@@ -33,7 +30,11 @@ pub fn save_thresholds(path: &Path, before: &Thresholds, after: &Thresholds) -> 
     } else {
         document.to_string()
     };
-    replace(&target, &saved).map_err(|error| explain(error.to_string()))
+    // A webhook's address is a secret, so a new file is private.
+    let folder = path.parent().map_or(Ok(()), std::fs::create_dir_all);
+    folder
+        .and_then(|()| atomic::write_private(path, |out| out.write_all(saved.as_bytes())))
+        .map_err(|error| explain(error.to_string()))
 }
 
 fn put_thresholds(document: &mut DocumentMut, thresholds: &Thresholds) {
@@ -102,18 +103,6 @@ fn spelling(table: &dyn TableLike, name: &str) -> String {
     Some(name.replace('_', "-"))
         .filter(|dashed| table.contains_key(dashed))
         .unwrap_or_else(|| name.to_owned())
-}
-
-fn replace(target: &Path, text: &str) -> std::io::Result<()> {
-    let folder = target.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    std::fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(text.as_bytes())?;
-    // A webhook's address is a secret, so a new file is private.
-    let mode = target.metadata().map_or(0o600, |old| old.permissions().mode());
-    file.as_file().set_permissions(std::fs::Permissions::from_mode(mode))?;
-    file.as_file().sync_all()?;
-    file.persist(target).map(drop).map_err(|failed| failed.error)
 }
 
 #[cfg(test)]

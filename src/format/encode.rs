@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::ours::{self, Ours};
 use super::record::members;
-use crate::model::{Bytes, Event, EventKind, PhaseMark, Pool, Reading, SessionId};
+use crate::model::{Bytes, Event, EventKind, Pool, Reading, SessionId, stable_hash};
 
 const CAPABILITIES: &str = "memory_capabilities";
 const CAPABILITY_NAMES: [&str; 3] = ["backend", "telemetry_collector", "sampling_source"];
@@ -85,7 +85,7 @@ pub fn with_cells<T>(event: &Event, look: impl FnOnce(&[Cell<'_>; 23]) -> T) -> 
     let (origin, identity) = (&*event.origin, &event.origin.identity);
     let session = match &origin.session {
         SessionId::Named(id) => Cow::Borrowed(or_unknown(id)),
-        SessionId::Unnamed(path) => format!("legacy-{:016x}", PhaseMark::scope_of(path.as_bytes())).into(),
+        SessionId::Unnamed(path) => format!("legacy-{:016x}", stable_hash(path.as_bytes())).into(),
     };
     let mut reading = event.reading;
     if reading.total.is_some() && reading.used.max(reading.free) > reading.total {

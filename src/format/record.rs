@@ -11,7 +11,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::ours::{self, Ours};
-use crate::model::{Bytes, Event, EventKind, Extras, Metadata, PhaseMark, Reading, Severity, Timestamp};
+use crate::model::{
+    Bytes, Event, EventKind, Extras, Metadata, PhaseMark, Reading, Severity, Timestamp, stable_hash,
+};
 
 /// The keys that each counter may have, the v4 key first, in the order of [`Reading::counters`].
 pub const COUNTER_KEYS: [&[&str]; 7] = [
@@ -161,7 +163,7 @@ fn read_phase(kind: &EventKind, metadata: &Map<String, Value>) -> Option<PhaseMa
     (!names.is_empty()).then_some(PhaseMark {
         path: names.join(" / ").into(),
         depth: names.len() as u32,
-        scope: PhaseMark::scope_of(scope["scope_id"].as_str()?.as_bytes()),
+        scope: stable_hash(scope["scope_id"].as_str()?.as_bytes()),
     })
 }
 

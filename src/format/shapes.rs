@@ -16,7 +16,7 @@ use self::scalar::{Kind, Scalar};
 use self::trie::Trie;
 use super::limits;
 use super::record::{Decoded, Defaults, Fields, time_from_seconds};
-use crate::model::{Bytes, Event, Extras, Metadata, Origin, PhaseMark, Timestamp};
+use crate::model::{Bytes, Event, Extras, Metadata, Origin, Timestamp, stable_hash};
 
 /// Past any of these, everything is forgotten and learnt anew.
 const MAX_SHAPES: usize = 1024;
@@ -189,7 +189,7 @@ impl Shape {
                 }
                 (Role::Context, Kind::Escaped) => model.context = Some(serde_json::from_slice(text()).ok()?),
                 (Role::ScopeId, Kind::Text) => {
-                    model.phase.as_mut()?.scope = PhaseMark::scope_of(&line[value.inside_quotes()]);
+                    model.phase.as_mut()?.scope = stable_hash(&line[value.inside_quotes()]);
                 }
                 (Role::Extra(set), Kind::Natural) => {
                     set(Arc::make_mut(model.extras.as_mut()?), value.number)?;

@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use super::remote;
 use crate::model::text::did_you_mean;
 use crate::model::{Bytes, JobState, Timestamp};
-use crate::output::atomic;
-use crate::output::bundle::size_on_disk;
 use crate::source::host_name;
+use crate::system::atomic;
+use crate::system::size_on_disk;
 
 /// The version of a run's folder.
 const SCHEMA: u32 = 1;

@@ -12,7 +12,7 @@ use super::folder::{HEARTBEAT, Run};
 use super::judge::Judge;
 use super::kernel::Kernel;
 use super::recorder::Inlet;
-use crate::config::{Backend, Settings};
+use crate::config::Settings;
 use crate::format::probe::{Body, Message, Profiles, Raised, VERSION};
 use crate::model::text::{count, span};
 use crate::model::{JobState, JobView, Now, Process, SkippedLine};
@@ -80,8 +80,10 @@ impl<'a> Watch<'a> {
         tell: &'a dyn Fn(&str),
     ) -> Self {
         let job = crate::source::local_session(settings);
-        let (on_host, outlet) =
-            (Settings { backend: Backend::Cpu, devices: Vec::new(), ..settings.clone() }, Arc::clone(inlet));
+        let (on_host, outlet) = (
+            Settings { backend: crate::collect::CPU, devices: Vec::new(), ..settings.clone() },
+            Arc::clone(inlet),
+        );
         let sample = move |link, pid| {
             start_sampler(&Settings { pid: Some(pid), ..on_host.clone() }, Some(link), &outlet)
         };

@@ -139,17 +139,15 @@ pub struct PhaseMark {
     /// Names from the outermost inwards, joined by ` / `.
     pub path: Arc<str>,
     pub depth: u32,
-    /// [`Self::scope_of`] the `scope_id`.
+    /// The [`stable_hash`] of the `scope_id`, so that pairing allocates nothing.
     pub scope: u64,
 }
 
-impl PhaseMark {
-    /// A `scope_id` as a number (FNV-1a), so that pairing allocates nothing.
-    pub fn scope_of(scope_id: &[u8]) -> u64 {
-        scope_id
-            .iter()
-            .fold(0xcbf2_9ce4_8422_2325, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
-    }
+/// FNV-1a. It is the same in every release, so it may go into what is stored.
+pub fn stable_hash(bytes: &[u8]) -> u64 {
+    bytes
+        .iter()
+        .fold(0xcbf2_9ce4_8422_2325, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
 }
 
 /// One telemetry record, whichever source and schema it came from.

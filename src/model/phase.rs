@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Event, EventKind, Origin, PhaseMark, Timestamp};
+use super::{Event, EventKind, Origin, PhaseMark, Timestamp, stable_hash};
 
 /// One pass through a phase.
 #[derive(Clone, Debug)]
@@ -51,7 +51,7 @@ impl PhaseScope {
         let event = Event::new(time, kind, Arc::clone(origin))
             .with_context(format!("Phase {verb}: {path}"))
             .with_metadata(&json!({ "phase_scope": scope }));
-        let scope = PhaseMark::scope_of(scope_id(self.id).as_bytes());
+        let scope = stable_hash(scope_id(self.id).as_bytes());
         Event { phase: Some(PhaseMark { path: path.into(), depth: self.path.len() as u32, scope }), ..event }
     }
 }

@@ -11,12 +11,12 @@ use std::path::{Path, PathBuf};
 use jiff::tz::TimeZone;
 use serde_json::{Map, Value, json};
 
-use super::atomic;
 use crate::config::Settings;
 use crate::format::encode::write_record;
 use crate::format::pprof::Profile;
 use crate::format::probe::Exception;
 use crate::model::{Bytes, Event, SessionSummary, Timestamp};
+use crate::system::{atomic, size_on_disk};
 
 /// The reason of a bundle that was taken without an OOM.
 pub const SNAPSHOT: &str = "snapshot";
@@ -114,15 +114,6 @@ fn age_order(entry: &fs::DirEntry) -> Option<(bool, std::time::SystemTime)> {
     let folder = entry.metadata().ok().filter(fs::Metadata::is_dir)?;
     let manifest: Value = serde_json::from_slice(&fs::read(entry.path().join("manifest.json")).ok()?).ok()?;
     (manifest["bundle_name"] == name).then_some((manifest["reason"] != SNAPSHOT, folder.modified().ok()?))
-}
-
-/// The bytes in a folder's files, without following links.
-pub fn size_on_disk(folder: &Path) -> u64 {
-    let size = |entry: fs::DirEntry| match entry.metadata() {
-        Ok(found) if found.is_dir() => size_on_disk(&entry.path()),
-        found => found.map_or(0, |found| found.len()),
-    };
-    fs::read_dir(folder).into_iter().flatten().flatten().map(size).sum()
 }
 
 fn fill(folder: &Path, name: &str, cover: &Cover, events: &[Event]) -> io::Result<()> {

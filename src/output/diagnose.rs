@@ -167,7 +167,7 @@ fn new_folder(output: Option<&Path>) -> io::Result<PathBuf> {
 }
 
 fn save(folder: &Path, name: &str, content: &Value) -> Result<(), String> {
-    super::atomic::write(&folder.join(name), |file| writeln!(file, "{content:#}"))
+    crate::system::atomic::write(&folder.join(name), |file| writeln!(file, "{content:#}"))
         .map_err(|error| format!("cannot write {name}: {error}"))
 }
 

@@ -3,10 +3,10 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use super::atomic;
 use crate::format::encode::{self, COLUMNS, Cell};
 use crate::format::table::defuse;
 use crate::model::Event;
+use crate::system::atomic;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -107,13 +107,5 @@ pub fn write(
 pub fn write_all(path: &Path, events: &[Event]) -> Result<(), String> {
     let written =
         write(path, Format::of(path)?, |exporter| events.iter().try_for_each(|event| exporter.write(event)));
-    written.map(drop).map_err(|error| cannot_write(path, &error))
-}
-
-/// The message for an output that could not be written.
-pub fn cannot_write(path: &Path, error: &io::Error) -> String {
-    // The error of a temporary file names that file, which would only confuse.
-    let cause = error.to_string();
-    let cause = cause.split(" at path ").next().unwrap_or_default();
-    format!("cannot write {}: {cause}; choose another path", path.display())
+    written.map(drop).map_err(|error| atomic::cannot_write(path, &error))
 }

@@ -1,8 +1,6 @@
 //! The user's commands and webhook.
 
 mod command;
-pub mod detached;
-pub mod http;
 mod queue;
 mod webhook;
 

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Error, TrackerSession};
-use crate::config::{Backend, Settings};
+use super::{Backend, Error, TrackerSession};
+use crate::config::Settings;
 use crate::model::{Identity, Thresholds};
 
 /// The settings of a [`TrackerSession`] to be. No config file is read.
@@ -20,7 +20,7 @@ impl SessionBuilder {
 
     /// Which collectors to use.
     pub fn backend(self, backend: Backend) -> Self {
-        Self(Settings { backend, ..self.0 })
+        Self(Settings { backend: backend.name(), ..self.0 })
     }
 
     /// Tracks this process and its descendants rather than the whole host.

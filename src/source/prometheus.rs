@@ -10,8 +10,8 @@ use std::time::Duration;
 use self::api::{Api, When};
 use self::fleet::Fleet;
 use self::table::{METRICS, Metric, Table};
-use super::ssh::remote::{Skew, backoff};
 use super::{Feed, Source, Update};
+use super::{backoff, remote::Skew};
 use crate::config::Settings;
 use crate::model::{SourceState, SourceStatus, Timestamp};
 

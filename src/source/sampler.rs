@@ -17,7 +17,7 @@ use super::{Feed, Source, Update};
 use crate::collect::host::{self, Host, Limit};
 use crate::collect::process::{self, Focus, Table};
 use crate::collect::{Measured, Roots, VENDORS, Vendor};
-use crate::config::{Backend, Settings};
+use crate::config::Settings;
 use crate::model::{
     Device, Event, Extras, Pool, ProcessIdentity, Reading, SourceState, SourceStatus, Timestamp,
 };
@@ -40,8 +40,8 @@ impl Sampler {
     /// Checks the settings, and touches no driver.
     pub fn new(settings: &Settings) -> Result<Self, String> {
         let wanted = |vendor: &&Vendor| match settings.backend {
-            Backend::Auto => vendor.automatic,
-            chosen => vendor.backend == chosen,
+            crate::collect::AUTO => vendor.automatic,
+            chosen => vendor.name == chosen,
         };
         let (roots, vendors) = (Roots::from_env(), VENDORS.iter().filter(wanted).collect());
         let identify = |pid| {

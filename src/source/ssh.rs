@@ -7,7 +7,6 @@ mod ledger;
 mod note;
 mod receiver;
 pub mod relay;
-pub(super) mod remote;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -67,7 +66,7 @@ fn watch(mut receiver: Receiver, launcher: &Launcher, slot: &Slot, feed: &Feed, 
             return;
         }
         failures = if receiver.is_live() && began.elapsed() > SETTLED { 1 } else { failures + 1 };
-        pause = remote::backoff(failures) + delay;
+        pause = super::backoff(failures) + delay;
         feed.send(receiver.disconnect(&why));
     }
 }

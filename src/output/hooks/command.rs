@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::detached;
 use crate::model::text::{clean, span};
 use crate::model::{Alert, CleanupLevel};
+use crate::system::detached;
 
 const ALERT_PATIENCE: Duration = Duration::from_mins(1);
 const CLEANUP_PATIENCE: Duration = Duration::from_secs(30);

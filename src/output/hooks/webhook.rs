@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde_json::json;
 use ureq::tls::RootCerts;
 
-use super::http;
 use crate::model::text::clean;
 use crate::model::{Alert, Severity};
+use crate::system::http;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const RETRY_AFTER: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(5)];

@@ -5,8 +5,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::config::Settings;
-use crate::model::PhaseMark;
-use crate::output::atomic;
+use crate::model::stable_hash;
+use crate::system::atomic;
 
 /// The probe itself.
 pub const MODULE: &str = include_str!("../../../assets/probe/stormlog_probe.py");
@@ -35,7 +35,7 @@ pub fn environment(
 
 /// The folder is named after its content. Runs share it, and with it Python's compiled copy.
 fn install(parent: &Path) -> io::Result<PathBuf> {
-    let version = PhaseMark::scope_of([MODULE, STARTER].concat().as_bytes());
+    let version = stable_hash([MODULE, STARTER].concat().as_bytes());
     let folder = parent.join(format!("stormlog-probe-{version:016x}"));
     std::fs::create_dir_all(&folder)?;
     for (name, text) in [("stormlog_probe.py", MODULE), ("sitecustomize.py", STARTER)] {

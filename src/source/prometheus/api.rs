@@ -12,7 +12,7 @@ use ureq::tls::{PemItem, RootCerts};
 
 use crate::config::Settings;
 use crate::model::{Bytes, Timestamp};
-use crate::output::hooks::http;
+use crate::system::http;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const LARGEST_ANSWER: Bytes = Bytes::mib(128);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::table::{Exporter, Key, Table, Values};
 use crate::model::{Event, EventKind, Origin, Timestamp};
-use crate::source::ssh::remote::{Skew, lost, regained};
+use crate::source::remote::{Skew, lost, regained};
 
 const STALE: &str = "Prometheus has no current figures for it: its exporter is down, or has dropped it";
 

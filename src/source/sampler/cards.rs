@@ -12,16 +12,9 @@ use crate::collect::process::Held;
 use crate::collect::worker::Worker;
 use crate::collect::{Collector, Measured, host};
 use crate::model::{Device, Event, Timestamp};
-
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LONGEST_RETRY: Duration = Duration::from_secs(30);
+use crate::source::backoff;
 
 type Answer = (Timestamp, Result<Vec<Measured>, String>);
-
-/// The wait after so many failures in a row: 1, 2, 4 … 30 s.
-pub fn retry_delay(failures: u32) -> Duration {
-    FIRST_RETRY.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1))).min(LONGEST_RETRY)
-}
 
 pub struct Card {
     worker: Worker<Instant, Answer>,
@@ -99,7 +92,7 @@ impl Card {
             Ok(all) => self.deliver(stamp, time, all, events),
             Err(why) => {
                 self.run.failures += 1;
-                let delay = retry_delay(self.run.failures);
+                let delay = backoff(self.run.failures);
                 self.run.retry_at = Some(asked + delay);
                 self.run.held.clear();
                 self.fail(stamp, &why, Some(delay), events);

@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 use super::Batch;
-use super::cards::{Card, retry_delay};
+use super::cards::Card;
 use super::channel::Stamp;
 use crate::collect::process::Held;
 use crate::collect::worker::Worker;
 use crate::collect::{Collector, Discovered, Roots, Vendor};
-use crate::config::{Backend, Settings};
+use crate::config::Settings;
 use crate::model::SourceState;
 use crate::source::Feed;
 
@@ -27,7 +27,7 @@ struct Search {
 
 pub struct Fleet {
     roots: Roots,
-    backend: Backend,
+    backend: &'static str,
     wanted: Vec<i32>,
     searches: Vec<Search>,
     cards: Vec<Card>,
@@ -123,7 +123,7 @@ impl Fleet {
             }
             Some(Err(why)) => {
                 (search.failure, search.failures) = (Some(why), search.failures + 1);
-                search.retry_at = Some(Instant::now() + retry_delay(search.failures));
+                search.retry_at = Some(Instant::now() + crate::source::backoff(search.failures));
             }
         }
         true
@@ -167,12 +167,12 @@ impl Fleet {
         let mut warnings: Vec<_> = self.searches.iter().map(trouble).collect();
         match self.backend {
             _ if self.count > 0 || !warnings.is_empty() => {}
-            Backend::Cpu => {}
-            Backend::Auto => {
+            crate::collect::CPU => {}
+            crate::collect::AUTO => {
                 warnings.push(("fallback", "no accelerator was found, so this is host memory".to_owned()));
             }
             chosen => {
-                warnings.push(("backend", format!("no {} device was found{consequence}", chosen.name())));
+                warnings.push(("backend", format!("no {chosen} device was found{consequence}")));
             }
         }
         warnings.extend(

@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::process::{Command, Stdio};
 
-use crate::config::{Backend, Settings};
-use crate::output::hooks::detached;
+use crate::config::Settings;
+use crate::system::detached;
 
 /// They follow the user's own, which win, since ssh keeps the first value of each.
 const OPTIONS: [&str; 5] = [
@@ -35,8 +35,8 @@ impl Launcher {
         remote.extend(
             format!(" record --stdout --relay --interval {}", settings.interval.as_secs_f64()).bytes(),
         );
-        if settings.backend != Backend::Auto {
-            remote.extend(format!(" --backend {}", settings.backend.name()).bytes());
+        if settings.backend != crate::collect::AUTO {
+            remote.extend(format!(" --backend {}", settings.backend).bytes());
         }
         if !settings.devices.is_empty() {
             let devices: Vec<_> = settings.devices.iter().map(i32::to_string).collect();

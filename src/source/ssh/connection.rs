@@ -11,8 +11,8 @@ use super::command::Launcher;
 use super::receiver::Receiver;
 use crate::model::text::span;
 use crate::model::{SourceState, Timestamp};
-use crate::output::hooks::detached;
 use crate::source::Feed;
+use crate::system::detached;
 
 /// A login that takes this long is reported, so that `status` need not wait for it, and goes on.
 const SLOW_LOGIN: Duration = Duration::from_secs(8);

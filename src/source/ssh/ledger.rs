@@ -3,8 +3,8 @@
 
 use std::collections::HashMap;
 
-use super::remote::Skew;
 use crate::model::{Origin, Pool, SessionId, Timestamp};
+use crate::source::remote::Skew;
 
 /// How far a series has been read: its greatest time so far, and how many records had that time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

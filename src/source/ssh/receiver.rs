@@ -8,13 +8,13 @@ use parking_lot::Mutex;
 
 use super::ledger::{Ledger, Mark};
 use super::note::Note;
-use super::remote::{Skew, lost, regained};
 use crate::format::decode::{Batch, LineStream};
 use crate::model::{
     Bytes, Event, EventKind, Identity, Origin, Pool, SessionId, SessionSummary, SkippedLine, SourceState,
     SourceStatus, Timestamp,
 };
 use crate::source::Update;
+use crate::source::remote::{Skew, lost, regained};
 
 const LONGEST_LINE: Bytes = Bytes::mib(16);
 

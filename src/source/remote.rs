@@ -1,4 +1,4 @@
-//! What any source of other machines' figures needs: retries, their clocks, and marking what was missed.
+//! What any source of other machines' figures needs: their clocks, and marking what was missed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,11 +11,6 @@ use crate::source::Update;
 
 /// Clocks nearer than this count as agreeing, since a message's delay looks the same.
 const TOLERANCE: Duration = Duration::from_secs(2);
-
-/// 1, 2, 4 … 30 s, after that many failures in a row.
-pub fn backoff(failures: u32) -> Duration {
-    Duration::from_secs((1 << failures.saturating_sub(1).min(5)).min(30))
-}
 
 /// What must be added to another machine's times to put them on this one's clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -61,14 +56,6 @@ pub fn regained(origin: &Arc<Origin>, time: Timestamp) -> Event {
 mod tests {
     use super::*;
     use crate::testing::at;
-
-    #[test]
-    fn retries_double_up_to_half_a_minute() {
-        assert_eq!(
-            [1, 2, 3, 4, 5, 6, u32::MAX].map(|count| backoff(count).as_secs()),
-            [1, 2, 4, 8, 16, 30, 30]
-        );
-    }
 
     #[test]
     fn delay_is_not_taken_for_skew() {
