@@ -7,6 +7,7 @@ mod events;
 mod filter;
 mod hosts;
 mod keys;
+mod list;
 mod mouse;
 mod processes;
 mod roster;
@@ -24,11 +25,12 @@ pub use editor::{Editor, FIELDS};
 pub use events::{EventList, EventRow};
 pub use hosts::{HostRow, host_rows};
 pub use keys::{BINDINGS, Section, hints};
+pub use list::List;
 pub use mouse::{Hits, Target};
 pub use processes::{Order, process_rows};
 pub use roster::Roster;
 pub use timeline::{Timeline, Window};
-pub use view::View;
+pub use view::{Tab, View};
 
 use crate::config::Settings;
 use crate::model::{
@@ -137,14 +139,16 @@ pub struct State {
     pub output_scroll: usize,
     /// Where the last frame put things.
     pub hits: Hits,
-    filters: [filter::Filter; View::FILTERS],
+    tabs: Vec<Tab>,
+    /// One for each tab.
+    filters: Vec<filter::Filter>,
     announced: u64,
     /// The series whose death has been shown.
     mourned: Vec<SeriesId>,
 }
 
 impl State {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(settings: &Settings, tabs: Vec<Tab>) -> Self {
         let mode = match settings.follow.as_slice() {
             _ if settings.demo => Mode::Demo,
             _ if settings.ssh.is_some() || settings.prometheus.is_some() => Mode::Fleet,
@@ -154,7 +158,7 @@ impl State {
             paths => Mode::Following(format!("{} paths", paths.len())),
         };
         Self {
-            view: if mode == Mode::Fleet { View::Hosts } else { View::Overview },
+            view: mode.home(),
             timeline: Timeline::new(matches!(mode, Mode::Following(_))),
             mode,
             dialog: None,
@@ -169,7 +173,8 @@ impl State {
             detail_scroll: 0,
             output_scroll: 0,
             hits: Hits::default(),
-            filters: Default::default(),
+            filters: vec![filter::Filter::default(); tabs.len()],
+            tabs,
             announced: 0,
             mourned: Vec::new(),
         }
@@ -197,12 +202,12 @@ impl State {
     }
 
     pub fn filter(&self, view: View) -> &filter::Filter {
-        &self.filters[view.filter_slot()]
+        &self.filters[self.filter_slot(view)]
     }
 
     /// The findings that pass the filter, and which of them is selected.
     pub fn findings<'a>(&self, tracked: &'a Tracked) -> (Vec<&'a Finding>, usize) {
-        let filter = self.filter(View::Findings);
+        let filter = self.filter(View::FINDINGS);
         let passes = |finding: &&Finding| {
             filter
                 .admits(|| format!("{} {} {}", finding.severity.name(), finding.kind.name(), finding.message))
@@ -231,12 +236,14 @@ impl State {
         let tracked = world.tracked;
         self.notice.take_if(|notice| notice.is_over(world.now));
         if self.frozen.is_none() || self.roster.is_outdated() {
-            self.roster.refresh(world, &self.filters[View::Overview.filter_slot()]);
+            let filter = &self.filters[self.filter_slot(View::OVERVIEW)];
+            self.roster.refresh(world, filter);
         }
         self.show_post_mortem(tracked);
-        if self.view == View::Events {
+        if self.view == View::EVENTS {
             let until = self.frozen.as_ref().map(|frozen| frozen.events);
-            self.events.poll(&tracked.log, until, &self.filters[View::Events.filter_slot()]);
+            let filter = &self.filters[self.filter_slot(View::EVENTS)];
+            self.events.poll(&tracked.log, until, filter);
         }
         let unheard =
             tracked.live_alert_count - std::mem::replace(&mut self.announced, tracked.live_alert_count);
@@ -253,7 +260,7 @@ impl State {
         }
         let mut fatal = tracked.analyst.findings().iter().filter(|finding| finding.is_fatal());
         let Some(first) = fatal.find(|finding| !self.mourned.contains(&finding.series)) else { return };
-        (self.view, self.finding) = (View::Findings, Some((first.kind, first.series)));
+        (self.view, self.finding) = (View::FINDINGS, Some((first.kind, first.series)));
         self.mourned.extend([first].into_iter().chain(fatal).map(|finding| finding.series));
     }
 }

@@ -1,4 +1,6 @@
-//! The private parts that this repository's benchmarks use. Not part of the stable API.
+//! The private parts that this repository's benchmarks and fuzzer use. Not part of the stable API.
+
+pub mod fuzz;
 
 pub use crate::analysis::*;
 pub use crate::model::*;
@@ -28,7 +30,7 @@ impl Dashboard {
         let settings = crate::config::Settings::default();
         Self {
             tracked: crate::session::Tracked::new(&settings),
-            state: crate::app::State::new(&settings),
+            state: crate::app::State::new(&settings, crate::ui::tabs()),
             buffer: ratatui::buffer::Buffer::empty(ratatui::layout::Rect::new(0, 0, columns, rows)),
             theme: crate::ui::Theme::new(crate::ui::Palette::Full, false, jiff::tz::TimeZone::UTC),
         }

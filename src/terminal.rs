@@ -48,7 +48,7 @@ async fn serve(session: &Arc<TrackerSession>, settings: &Settings) -> io::Result
 
     let mut dashboard = Dashboard {
         session,
-        state: State::new(settings),
+        state: State::new(settings, ui::tabs()),
         theme: Theme::detect(settings.ascii),
         screen: Screen::enter(!settings.no_mouse, move |fault| _ = faults.send(Incoming::Fault(fault)))?,
         effects: Effects::new(session, settings, sender.clone()),

@@ -17,6 +17,7 @@ use ratatui::layout::Rect;
 #[cfg(any(test, feature = "internals"))]
 pub use theme::Palette;
 pub use theme::Theme;
+pub use views::tabs;
 
 use self::canvas::{Canvas, take_top};
 use crate::app::{Hits, State, World};

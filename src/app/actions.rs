@@ -3,8 +3,8 @@
 use jiff::tz::TimeZone;
 
 use super::keys::{Action, Step};
-use super::{Dialog, Editor, Effect, Frozen, Page, State, View, World, host_rows, process_rows, timeline};
-use crate::model::{CleanupLevel, SeriesId, Thresholds, Timestamp};
+use super::{Dialog, Editor, Effect, Frozen, Page, State, View, World, process_rows, timeline};
+use crate::model::{CleanupLevel, Process, SeriesId, Thresholds, Timestamp};
 
 impl State {
     pub(super) fn act(&mut self, action: Action, world: World) -> Option<Effect> {
@@ -20,7 +20,10 @@ impl State {
                     [(place + if action == Action::NextView { 1 } else { views.len() - 1 }) % views.len()];
             }
             Action::Move(step) => self.step(step, world),
-            Action::Open => self.open(world),
+            Action::Open => {
+                let (row, _) = (self.list().position)(self, world);
+                (self.list().open)(self, row, world);
+            }
             Action::Back => self.back(),
             Action::Earlier
             | Action::Later
@@ -47,13 +50,20 @@ impl State {
                 // The chart must not move on to another device under the editor.
                 self.roster.choose(self.roster.focus());
                 let editor = Editor::new(&tracked.thresholds, self.focus(tracked));
-                (self.view, self.dialog) = (View::Overview, Some(Dialog::Thresholds(Box::new(editor))));
+                (self.view, self.dialog) = (View::OVERVIEW, Some(Dialog::Thresholds(Box::new(editor))));
             }
             Action::Export => {
                 let name = world.now.wall.format(&TimeZone::UTC, "stormlog-%Y%m%d-%H%M%S.csv");
                 self.dialog = Some(Dialog::Export(name.into()));
             }
-            Action::Signal => self.ask_to_signal(world),
+            Action::Signal => {
+                let (rows, selected) = process_rows(self, tracked);
+                match rows.get(selected).filter(|_| self.view == View::PROCESSES) {
+                    Some(row) => self.ask_to_signal(row.process.clone(), world),
+                    None => self
+                        .tell(Err("select a process in the Processes view (3) first".to_owned()), world.now),
+                }
+            }
             Action::CleanUpHard if world.unreachable.is_none() => {
                 self.dialog = Some(Dialog::AggressiveCleanup);
             }
@@ -88,88 +98,15 @@ impl State {
         world.unreachable.is_none().then_some(Effect::CleanUp(level))
     }
 
-    /// The selected row of the view's list, and how many rows it has.
-    fn position(&self, world: World) -> (usize, usize) {
-        fn of<T>((rows, selected): (Vec<T>, usize)) -> (usize, usize) {
-            (selected, rows.len())
-        }
-        let among = |list: &[SeriesId]| {
-            (list.iter().position(|id| Some(*id) == self.roster.focus()).unwrap_or(0), list.len())
-        };
-        match self.view {
-            View::Overview => among(&self.roster.in_order),
-            View::Ranks => among(&self.roster.by_danger),
-            View::Processes => of(process_rows(self, world.tracked)),
-            View::Events => (self.events.selected(), self.events.rows.len()),
-            View::Findings => of(self.findings(world.tracked)),
-            View::Hosts => of(host_rows(self, world.tracked)),
-            View::Output => {
-                (self.hits.scrollable.saturating_sub(self.output_scroll), self.hits.scrollable + 1)
-            }
-        }
-    }
-
     fn step(&mut self, step: Step, world: World) {
-        if self.view == View::Findings
+        if self.view == View::FINDINGS
             && matches!(step, Step::PageUp | Step::PageDown)
             && self.hits.scrollable > 0
         {
             self.detail_scroll = step.from(self.detail_scroll, self.hits.scrollable + 1, self.hits.page);
         } else {
-            let (row, rows) = self.position(world);
-            self.select(step.from(row, rows, self.hits.page), world);
-        }
-    }
-
-    pub(super) fn select(&mut self, row: usize, world: World) {
-        let tracked = world.tracked;
-        match self.view {
-            View::Overview => self.roster.choose(self.roster.in_order.get(row).copied()),
-            View::Ranks => self.roster.choose(self.roster.by_danger.get(row).copied()),
-            View::Processes => {
-                self.process = process_rows(self, tracked).0.get(row).map(|row| row.process.pid);
-            }
-            View::Events => self.events.select(row),
-            View::Findings => {
-                self.finding =
-                    self.findings(tracked).0.get(row).map(|finding| (finding.kind, finding.series));
-                self.detail_scroll = 0;
-            }
-            View::Hosts => self.host = host_rows(self, tracked).0.get(row).map(|row| row.name.to_owned()),
-            View::Output => self.output_scroll = self.hits.scrollable.saturating_sub(row),
-        }
-    }
-
-    fn open(&mut self, world: World) {
-        let (tracked, (row, _)) = (world.tracked, self.position(world));
-        match self.view {
-            View::Overview => self.view = View::Findings,
-            View::Ranks | View::Output => self.view = View::Overview,
-            View::Processes => {
-                let process = process_rows(self, tracked).0.get(row).map(|row| Box::new(row.process.clone()));
-                self.dialog = process.map(|process| Dialog::page(Page::Process(process)));
-            }
-            View::Events => {
-                let Some(logged) = self.events.rows.get(row).map(|row| self.events.latest(row).clone())
-                else {
-                    return;
-                };
-                self.go_to(logged.series, logged.event.time, world);
-                self.dialog = Some(Dialog::page(Page::Event(Box::new(logged))));
-            }
-            View::Findings => {
-                let Some(finding) = self.findings(tracked).0.get(row).copied() else { return };
-                self.go_to(finding.series, finding.time, world);
-                self.view = View::Overview;
-            }
-            View::Hosts => {
-                let Some(&worst) = host_rows(self, tracked).0.get(row).and_then(|row| row.series.first())
-                else {
-                    return;
-                };
-                self.roster.choose(Some(worst));
-                self.view = View::Overview;
-            }
+            let (row, rows) = (self.list().position)(self, world);
+            (self.list().select)(self, step.from(row, rows, self.hits.page), world);
         }
     }
 
@@ -178,10 +115,10 @@ impl State {
         if !self.filter(self.view).is_empty() {
             self.set_filter("");
         } else if !self.timeline.release() && self.frozen.take().is_none() {
-            if self.view == View::Overview {
+            if self.view == View::OVERVIEW {
                 self.roster.choose(None);
             }
-            self.view = if self.mode == super::Mode::Fleet { View::Hosts } else { View::Overview };
+            self.view = self.mode.home();
         }
     }
 
@@ -199,6 +136,9 @@ impl State {
         match action {
             Action::Earlier | Action::Later => {
                 self.roster.choose(Some(focus.id));
+                // After a rank's last sample the cursor would have nothing to read.
+                let start = focus.latest.map(|latest| latest.time).filter(|time| *time > window.from);
+                self.timeline.cursor = self.timeline.cursor.or(start.map(|time| time.min(window.to)));
                 self.timeline.step(
                     if action == Action::Later { 1 } else { -1 },
                     self.hits.chart_width,
@@ -217,7 +157,7 @@ impl State {
                         self.go_to(series, moment, world);
                         // Even past the series' last point, so that the next jump goes on from here.
                         self.timeline.cursor = Some(moment);
-                        self.view = View::Overview;
+                        self.view = View::OVERVIEW;
                     }
                     None => self.tell(
                         Ok(format!("no {} alert, peak or OOM", if later { "later" } else { "earlier" })),
@@ -240,14 +180,10 @@ impl State {
         });
     }
 
-    fn ask_to_signal(&mut self, world: World) {
-        let (rows, selected) = process_rows(self, world.tracked);
-        match rows.get(selected).map(|row| row.process.clone()).filter(|_| self.view == View::Processes) {
-            None => self.tell(Err("select a process in the Processes view (3) first".to_owned()), world.now),
-            Some(process) => match &process.identity {
-                Ok(_) => self.dialog = Some(Dialog::Signal { process: Box::new(process), choice: 0 }),
-                Err(why) => self.tell(Err(format!("no signal to pid {}: {why}", process.pid)), world.now),
-            },
+    pub(super) fn ask_to_signal(&mut self, process: Process, world: World) {
+        match &process.identity {
+            Ok(_) => self.dialog = Some(Dialog::Signal { process: Box::new(process), choice: 0 }),
+            Err(why) => self.tell(Err(format!("no signal to pid {}: {why}", process.pid)), world.now),
         }
     }
 }

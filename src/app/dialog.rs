@@ -143,7 +143,11 @@ impl State {
                 *scroll = step.from(*scroll, self.hits.scrollable + 1, self.hits.page);
             }
             (Dialog::Page { page: Page::Event(_), .. }, Some(Action::Open)) => {
-                self.view = View::Overview;
+                self.view = View::OVERVIEW;
+                return None;
+            }
+            (Dialog::Page { page: Page::Process(process), .. }, Some(Action::Signal)) => {
+                self.ask_to_signal((**process).clone(), world);
                 return None;
             }
             (_, Some(Action::Show(_) | Action::NextView)) => return self.act(action?, world),
@@ -158,7 +162,8 @@ impl State {
 
     pub(super) fn set_filter(&mut self, text: &str) {
         if self.filter(self.view).text() != text {
-            self.filters[self.view.filter_slot()] = Filter::new(text);
+            let slot = self.filter_slot(self.view);
+            self.filters[slot] = Filter::new(text);
             self.roster.outdate();
             self.events.reset();
         }

@@ -34,7 +34,7 @@ pub fn host_rows<'a>(state: &State, tracked: &'a Tracked) -> (Vec<HostRow<'a>>, 
         rows[place].series.extend(series);
         rows[place].link = link.or(rows[place].link);
     }
-    let filter = state.filter(View::Hosts);
+    let filter = state.filter(View::HOSTS);
     rows.retain(|row| filter.admits(|| row.name.to_owned()));
     // A host that cannot be reached comes after the critical ones: nobody knows how it is.
     rows.sort_by_key(|row| {

@@ -59,7 +59,7 @@ impl State {
                 None,
             ) => match target {
                 Target::Tab(view) => self.view = view,
-                Target::Row(row) => self.select(row, world),
+                Target::Row(row) => (self.list().select)(self, row, world),
                 Target::Series(series) => self.roster.choose(Some(series)),
                 Target::Plot(series, from, to) => {
                     let share = (f64::from(mouse.column - area.x) + 0.5) / f64::from(area.width);

@@ -46,7 +46,7 @@ impl Order {
 
 /// The processes that pass the filter, each under its parent, and which row is selected.
 pub fn process_rows<'a>(state: &'a State, tracked: &'a Tracked) -> (Vec<ProcessRow<'a>>, usize) {
-    let filter = state.filter(View::Processes);
+    let filter = state.filter(View::PROCESSES);
     let shown: Vec<_> =
         state.processes(tracked).iter().filter(|process| filter.admits(|| describe(process))).collect();
     let rows = Process::tree(&shown, &|process| state.process_order.weight(process));

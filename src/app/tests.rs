@@ -18,7 +18,7 @@ impl Rig {
     pub fn empty() -> Self {
         let settings = Settings::default();
         let mut rig = Self {
-            state: State::new(&settings),
+            state: State::new(&settings, crate::ui::tabs()),
             tracked: Tracked::new(&settings),
             now: now_at(0.0),
             unreachable: None,
@@ -174,7 +174,7 @@ fn q_is_a_letter_in_a_prompt_but_ctrl_c_always_quits() {
     assert_eq!(rig.press("/q"), []);
     assert_eq!(rig.press("\x03"), [Effect::Quit]);
     assert_eq!(rig.send(Message::Paste("q\rC".into())), []);
-    assert_eq!(rig.state.filter(View::Overview).text(), "qqC");
+    assert_eq!(rig.state.filter(View::OVERVIEW).text(), "qqC");
 }
 
 #[test]
@@ -250,7 +250,7 @@ fn like_events_fold_and_choosing_one_moves_the_chart() {
     rig.press("/warning\r\r\r");
     assert_eq!(
         (rig.state.view, rig.state.timeline.cursor, rig.state.roster.focus()),
-        (View::Overview, Some(at(60.0)), Some(SeriesId(1)))
+        (View::OVERVIEW, Some(at(60.0)), Some(SeriesId(1)))
     );
 }
 

@@ -73,7 +73,7 @@ pub fn width(text: &str) -> usize {
 /// Breaks text into lines of at most `room` cells, between words where it can.
 pub fn wrap(text: &str, room: usize) -> Vec<String> {
     let (mut lines, mut used) = (vec![String::new()], 0);
-    for word in clean(text).split_inclusive(' ') {
+    for word in words(&clean(text)) {
         let fits = |used: usize| used + width(word.trim_end()) <= room;
         let mut fresh = used > 0 && !fits(used) && fits(0);
         for character in word.chars() {
@@ -89,6 +89,22 @@ pub fn wrap(text: &str, room: usize) -> Vec<String> {
     lines.iter().map(|line| line.trim_end().to_owned()).collect()
 }
 
+/// Each word with its space. A figure and its unit are one word.
+fn words(mut text: &str) -> impl Iterator<Item = &str> {
+    const UNITS: [&str; 11] = ["%", "B", "KiB", "MiB", "GiB", "TiB", "ms", "s", "min", "h", "d"];
+    std::iter::from_fn(move || {
+        let joins = |space: usize| {
+            let unit = text[space + 1..].split(|next: char| !next.is_alphanumeric() && next != '%').next();
+            text[..space].ends_with(|last: char| last.is_ascii_digit())
+                && unit.is_some_and(|unit| UNITS.contains(&unit))
+        };
+        let space = text.match_indices(' ').map(|(space, _)| space).find(|&space| !joins(space));
+        let word;
+        (word, text) = text.split_at(space.map_or(text.len(), |space| space + 1));
+        Some(word).filter(|word| !word.is_empty())
+    })
+}
+
 /// A change in size, as `+1.2 GiB`.
 pub fn signed(bytes: i64) -> String {
     format!("{}{}", ["-", "", "+"][(bytes.signum() + 1) as usize], Bytes(bytes.unsigned_abs()))
@@ -99,9 +115,12 @@ pub fn size(bytes: Option<Bytes>) -> String {
     bytes.map_or_else(|| UNKNOWN.to_owned(), |bytes| bytes.to_string())
 }
 
-/// A share (1 is all) as `88 %`, or `n/a`.
+/// A share (1 is all) as `88 %`, or `n/a`. Only what is full is `100 %`.
 pub fn percent(share: Option<f64>) -> String {
-    share.map_or_else(|| UNKNOWN.to_owned(), |share| format!("{:.0} %", share * 100.0))
+    share.map_or_else(
+        || UNKNOWN.to_owned(),
+        |share| format!("{:.0} %", if share < 1.0 { share.min(0.99) } else { share } * 100.0),
+    )
 }
 
 /// Growth as `41.0 MiB/s`, in a longer unit of time where it is slow. The sign is left out.
@@ -193,6 +212,15 @@ mod tests {
         assert_eq!(wrap("one two three", 7), ["one two", "three"]);
         assert_eq!(wrap("a /very/long/path", 6), ["a /ver", "y/long", "/path"]);
         assert_eq!(wrap("訓練訓練", 5), ["訓練", "訓練"]);
+        assert_eq!(wrap("holds 900 MiB, rank 3 died", 10), ["holds", "900 MiB,", "rank 3", "died"]);
+    }
+
+    #[test]
+    fn only_what_is_full_is_a_hundred_percent() {
+        assert_eq!(
+            [0.884, 0.999, 1.0, 1.2].map(|share| percent(Some(share))),
+            ["88 %", "99 %", "100 %", "120 %"]
+        );
     }
 
     #[test]

@@ -1,6 +1,5 @@
 //! What opens over a view.
 
-mod details;
 pub mod editor;
 mod help;
 mod sessions;
@@ -9,13 +8,14 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use super::canvas::{Canvas, hanging, last_row};
-use super::widgets::phases;
+use super::canvas::{Canvas, hanging, last_row, width};
+use super::widgets::{details, phases};
 use crate::app::{Dialog, Page, SIGNALS};
-use crate::model::Process;
+use crate::model::{Event, Process};
 
 const QUESTION_WIDTH: u16 = 64;
 const PAGE_WIDTH: u16 = 108;
+const NARROW_MARGIN: u16 = 20;
 
 pub fn draw(canvas: &mut Canvas, area: Rect) {
     let room = |widest: u16| widest.min(area.width).saturating_sub(4);
@@ -26,23 +26,23 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
                 Page::Phases => return phase_table(canvas, area, *scroll),
                 Page::Help => ("Help", help::lines(canvas, room)),
                 Page::Warnings => ("Warnings", details::warnings(canvas, room)),
-                Page::Event(logged) => ("Event", details::event(canvas, &logged.event, room)),
+                Page::Event(logged) => ("Event", event(canvas, &logged.event, room)),
                 Page::Process(process) => ("Process", details::process(canvas, process, room)),
                 Page::Snapshot(snapshot) => {
                     ("What holds the memory", details::snapshot(canvas, snapshot, room))
                 }
             };
-            scrolling(canvas, area, title, &lines, room, *scroll);
+            scrolling(canvas, area, title, &lines, *scroll);
         }
         Some(Dialog::AggressiveCleanup) => {
             let text = "Besides collecting garbage and emptying the allocator's cache, this drops JAX's compiled functions and pinned host \
                         memory. The job pauses, and is slower until it has rebuilt them. No live data is deleted.";
             let lines = hanging(Span::raw(""), text, Style::new(), room(QUESTION_WIDTH));
-            scrolling(canvas, area, "Clean up aggressively? (y/n)", &lines, room(QUESTION_WIDTH), 0);
+            scrolling(canvas, area, "Clean up aggressively? (y/n)", &lines, 0);
         }
         Some(Dialog::Signal { process, choice }) => {
             let title = format!("Send {} to pid {}? (y/n)", SIGNALS[*choice].0, process.pid);
-            scrolling(canvas, area, &title, &signals(canvas, process, *choice), room(QUESTION_WIDTH), 0);
+            scrolling(canvas, area, &title, &signals(canvas, process, *choice), 0);
         }
         Some(Dialog::Sessions { choice }) => sessions::draw(canvas, area, *choice),
         // These three are part of the view or of the footer.
@@ -57,7 +57,9 @@ fn window(canvas: &mut Canvas, area: Rect, title: &str, (width, rows): (u16, usi
         Rect::new(area.x + (area.width - width) / 2, area.y + (area.height - height) / 2, width, height);
     // What lies behind recedes, and no wide character there is cut in half.
     canvas.buffer.set_style(area, canvas.theme.border.patch(Style::new().not_bold().not_reversed()));
-    canvas.clear(Rect { x: frame.x.saturating_sub(1), width: frame.width + 2, ..frame });
+    // A narrow margin would hold only stumps of words and figures.
+    let margin = if frame.x - area.x < NARROW_MARGIN { NARROW_MARGIN } else { 1 };
+    canvas.clear(Rect { x: frame.x.saturating_sub(margin), width: frame.width + 2 * margin, ..frame });
     (frame, canvas.panel(frame, title.to_owned(), canvas.theme.accent))
 }
 
@@ -71,10 +73,19 @@ fn scroll(canvas: &mut Canvas, frame: Rect, rows: usize, wanted: usize) -> usize
     wanted.min(canvas.hits.scrollable)
 }
 
-fn scrolling(canvas: &mut Canvas, area: Rect, title: &str, lines: &[Line], width: u16, wanted: usize) {
-    let (frame, inner) = window(canvas, area, title, (width, lines.len()));
+fn scrolling(canvas: &mut Canvas, area: Rect, title: &str, lines: &[Line], wanted: usize) {
+    let widest = lines.iter().map(width).fold(width(&title.into()), u16::max).min(PAGE_WIDTH);
+    let (frame, inner) = window(canvas, area, title, (widest, lines.len()));
     let first = scroll(canvas, frame, lines.len(), wanted);
     canvas.lines(inner, &lines[first..]);
+}
+
+fn event(canvas: &Canvas, event: &Event, room: u16) -> Vec<Line<'static>> {
+    let (mut lines, metadata) = (details::event(canvas, event, room), details::metadata(canvas, event, room));
+    if !metadata.is_empty() {
+        lines.extend([Line::default(), Line::styled("Metadata", canvas.theme.strong)]);
+    }
+    [lines, metadata].concat()
 }
 
 fn phase_table(canvas: &mut Canvas, area: Rect, wanted: usize) {
@@ -82,8 +93,9 @@ fn phase_table(canvas: &mut Canvas, area: Rect, wanted: usize) {
     let figures = focus.map(|series| canvas.tracked.analyst.phases(series.id)).unwrap_or_default();
     let title =
         focus.map_or_else(|| "Phases".to_owned(), |series| format!("Phases of {}", series.origin.subject()));
-    let rows = if figures.is_empty() { 4 } else { figures.len() + 1 };
-    let (frame, inner) = window(canvas, area, &title, (68, rows));
+    let (width, rows) =
+        if figures.is_empty() { (64, 4) } else { (phases::table_width(&figures), figures.len() + 1) };
+    let (frame, inner) = window(canvas, area, &title, (width, rows));
     if figures.is_empty() {
         return canvas.explain(
             inner,

@@ -34,13 +34,17 @@ pub fn draw(canvas: &mut Canvas, row: Rect) {
         (Some(Dialog::Page { page: Page::Event(_), .. }), _) => {
             &[("esc", "close"), ("enter", "show on the chart"), ("↑↓", "scroll")]
         }
+        (Some(Dialog::Page { page: Page::Process(_), .. }), _) => {
+            &[("esc", "close"), ("F9", "signal"), ("↑↓", "scroll")]
+        }
         (Some(Dialog::Page { .. }), _) => &[("esc", "close"), ("↑↓", "scroll"), ("q", "quit")],
         (Some(Dialog::AggressiveCleanup), _) => &[("y", "clean up"), ("n", "cancel")],
         (Some(Dialog::Signal { .. }), _) => &[("y", "send"), ("n", "cancel"), ("↑↓", "choose")],
         (Some(Dialog::Sessions { .. }), _) => &[("enter", "open"), ("esc", "close"), ("↑↓", "choose")],
         (None, None) => return view_hints(canvas, row),
     };
-    canvas.put(row, &fitting(canvas, keys.iter().copied(), row.width));
+    let useful = keys.iter().copied().filter(|(_, label)| *label != "scroll" || canvas.hits.scrollable > 0);
+    canvas.put(row, &fitting(canvas, useful, row.width));
 }
 
 fn view_hints(canvas: &mut Canvas, mut row: Rect) {

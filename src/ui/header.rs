@@ -16,11 +16,11 @@ pub fn draw(canvas: &mut Canvas, row: Rect) {
     let tab = |place: usize, view: View, squeeze: u8| {
         let number = format!(" {}", place + 1);
         if view == canvas.state.view {
-            return Line::styled(format!("{number} {} ", view.title()), theme.accent.bold().reversed());
+            return Line::styled(format!("{number} {} ", view.0), theme.accent.bold().reversed());
         }
         let name = match squeeze {
-            0 => format!(" {} ", view.title()),
-            1 => format!(" {}", view.title()),
+            0 => format!(" {} ", view.0),
+            1 => format!(" {}", view.0),
             _ => " ".to_owned(),
         };
         Line::from(vec![Span::styled(number, theme.muted), Span::raw(name)])

@@ -191,6 +191,55 @@ fn missing_data_is_a_gap_and_old_data_shows_its_age() {
 }
 
 #[test]
+fn a_zoomed_line_reaches_both_edges() {
+    let mut rig = Rig::empty();
+    let events = (0..60).map(|tick| sample(&origin(0), f64::from(tick) * 2.0, 40_000)).collect();
+    rig.now = now_at(118.0);
+    rig.feed(Update::Events { events, live: true });
+    rig.press("1hhhhhhhhhhhh++++");
+    let screen = text(&rig.frame((160, 48), &theme(Palette::None, true)));
+    assert!(screen.lines().any(|line| line.contains("|***") && line.contains("*** ||")), "{screen}");
+}
+
+#[test]
+fn the_cursor_starts_on_a_dead_ranks_last_sample_and_finds_no_phase_after_it() {
+    let mut rig = Rig::training(2);
+    rig.now = now_at(140.0);
+    let events = (241..=280).map(|tick| sample(&origin(0), f64::from(tick) / 2.0, 30_000)).collect();
+    rig.feed(Update::Events { events, live: true });
+    let has_phase = |screen: &str| screen.contains("│ phase  ");
+    rig.press("1jh");
+    let screen = rig.screen((100, 30));
+    assert!(screen.contains("At 14:01:5") && has_phase(&screen), "{screen}");
+    rig.press("llll");
+    let screen = rig.screen((100, 30));
+    assert!(screen.contains("At 14:02:") && !has_phase(&screen), "{screen}");
+}
+
+#[test]
+fn a_tall_screen_shows_the_selected_process_and_event_in_full() {
+    let mut rig = Rig::training(2);
+    for (keys, detail) in [("3j", "parent   10"), ("4", "collector  stormlog.cuda_tracker")] {
+        rig.press(keys);
+        assert!(rig.screen((160, 48)).contains(detail), "{}", rig.screen((160, 48)));
+        assert!(!rig.screen((80, 24)).contains(detail));
+    }
+}
+
+#[test]
+fn a_process_can_be_signalled_from_its_page() {
+    let mut rig = Rig::training(1);
+    rig.press("3j\r⑨");
+    assert!(rig.screen((80, 24)).contains("Send SIGTERM to pid 12?"), "{}", rig.screen((80, 24)));
+}
+
+#[test]
+fn the_count_of_rows_covers_no_column_title() {
+    let screen = Rig::training(30).screen((80, 24));
+    assert!(screen.contains(" of 30 ╯") && screen.contains(" state"), "{screen}");
+}
+
+#[test]
 fn a_quiet_dashboard_has_nothing_to_redraw() {
     let mut rig = Rig::training(2);
     let mut face = |seconds| {

@@ -1,4 +1,4 @@
-//! A file for each tab.
+//! The tabs. Each is a file here, and a name in [`VIEWS`].
 
 mod events;
 mod findings;
@@ -9,20 +9,32 @@ mod processes;
 mod ranks;
 
 use ratatui::layout::Rect;
+use ratatui::text::Line;
 
-use super::canvas::Canvas;
-use crate::app::View;
+use super::canvas::{Canvas, last_row};
+use crate::app::Tab;
 use crate::model::SourceState;
 
+/// In the order of their numbers.
+const VIEWS: &[Drawn] =
+    &[overview::VIEW, ranks::VIEW, processes::VIEW, events::VIEW, findings::VIEW, output::VIEW, hosts::VIEW];
+
+/// From this height on, a view has room for more panels.
+const ROOMY: u16 = 32;
+
+/// A tab, and how to draw it.
+struct Drawn {
+    tab: Tab,
+    draw: fn(&mut Canvas, Rect),
+}
+
+pub fn tabs() -> Vec<Tab> {
+    VIEWS.iter().map(|view| view.tab).collect()
+}
+
 pub fn draw(canvas: &mut Canvas, area: Rect) {
-    match canvas.state.view {
-        View::Overview => overview::draw(canvas, area),
-        View::Ranks => ranks::draw(canvas, area),
-        View::Processes => processes::draw(canvas, area),
-        View::Events => events::draw(canvas, area),
-        View::Findings => findings::draw(canvas, area),
-        View::Hosts => hosts::draw(canvas, area),
-        View::Output => output::draw(canvas, area),
+    if let Some(view) = VIEWS.iter().find(|view| view.tab.view == canvas.state.view) {
+        (view.draw)(canvas, area);
     }
 }
 
@@ -63,6 +75,15 @@ fn no_series(canvas: &mut Canvas, area: Rect) {
         None if tracked.has_ended() => "Nothing was recorded".to_owned(),
         None => "Waiting for the first record".to_owned(),
     };
-    let inner = canvas.panel(area, canvas.state.view.title(), canvas.theme.border);
+    let inner = canvas.panel(area, canvas.state.view.0, canvas.theme.border);
     nothing_listed(canvas, inner, &title, &details.iter().map(String::as_str).collect::<Vec<_>>());
+}
+
+/// A panel with as much of the selected row's detail as fits.
+fn preview(canvas: &mut Canvas, area: Rect, title: &str, lines: &[Line]) {
+    let inner = canvas.panel(area, title, canvas.theme.border);
+    canvas.lines(inner, lines);
+    if lines.len() > inner.height.into() {
+        canvas.label(last_row(area), Line::default(), Line::styled("Enter for more", canvas.theme.muted));
+    }
 }

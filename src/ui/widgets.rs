@@ -3,6 +3,7 @@
 pub mod alerts;
 pub mod axes;
 pub mod chart;
+pub mod details;
 pub mod devices;
 pub mod figures;
 pub mod gauge;

@@ -7,12 +7,14 @@ use crate::app::{BINDINGS, Section};
 use crate::ui::canvas::{Canvas, hanging, width};
 
 const KEY_WIDTH: usize = 10;
-const MEANINGS: [(&str, &str); 7] = [
+const MEANINGS: [(&str, &str); 9] = [
     ("allocated", "live tensors. Only the job's own code can free them."),
     ("reserved", "what the allocator holds. A cleanup can return the excess."),
     ("used", "the device's figure: adds contexts and other processes."),
     ("limit", "how far it can grow. Percent is allocated, else used, of it."),
     ("on a host", "allocated is the working set, and reserved adds page cache."),
+    ("■■▪··", "a bar: allocated or used, the rest of reserved, and free."),
+    ("▲ ◆ ✕", "a warning, a critical alert, and an OOM or a death."),
     ("n/a  ≈", "not known; approximate. A gap in the chart is missing data."),
     ("mouse", "click selects or sets the cursor; the wheel scrolls and zooms."),
 ];
@@ -32,14 +34,15 @@ pub fn lines(canvas: &Canvas, room: u16) -> Vec<Line<'static>> {
     let meanings = MEANINGS.iter().flat_map(|(term, meaning)| {
         hanging(Span::styled(format!("{term:<KEY_WIDTH$}"), theme.strong), meaning, Style::new(), room)
     });
+    let gap = || (canvas.buffer.area.height > 30).then(Line::default);
     let left: Vec<_> = section("Around", Section::Around).collect();
-    let right: Vec<_> = section("Act", Section::Act).chain(section("Time", Section::Time)).collect();
-    let half = usize::from(room / 2).saturating_sub(1);
+    let right: Vec<_> =
+        section("Act", Section::Act).chain(gap()).chain(section("Time", Section::Time)).collect();
+    let half = usize::from(room.min(82) / 2).saturating_sub(1);
     let keys = if room < 76 { [left, right].concat() } else { side_by_side(left, right, half) };
     let mut meanings: Vec<_> = meanings.collect();
     // The three numbers come first: they are why most people open this.
     let rest = meanings.split_off(3.min(meanings.len()));
-    let gap = || (canvas.buffer.area.height > 30).then(Line::default);
     meanings.into_iter().chain(gap()).chain(keys).chain([Line::default()]).chain(rest).collect()
 }
 

@@ -29,7 +29,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, choice: usize) {
     let columns = vec![
         Column::text("started", 18, 0, move |canvas, row: &Row, _| {
             let shown = canvas.state.roster.session.as_ref() == row.map(|session| &session.id);
-            let line = row.map_or("each one's latest".into(), |_| {
+            let line = row.map_or("the latest of each".into(), |_| {
                 of(row, &|session| Some(session.span?.0.format(&canvas.theme.zone, "%b %-d %H:%M:%S")))
             });
             if shown { line.style(canvas.theme.accent) } else { line }

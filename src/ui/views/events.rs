@@ -3,18 +3,26 @@
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use crate::app::EventRow;
+use super::{Drawn, ROOMY};
+use crate::app::{EventRow, List, Tab, View};
 use crate::model::Event;
 use crate::model::text::{self, count, grouped};
-use crate::ui::canvas::{Canvas, inset, last_row, take_top};
+use crate::ui::canvas::{Canvas, inset, last_row, take_bottom, take_right, take_top};
 use crate::ui::widgets::table::{Column, Table, longest};
-use crate::ui::widgets::{alerts, headline};
+use crate::ui::widgets::{alerts, details, headline};
 
-pub fn draw(canvas: &mut Canvas, mut area: Rect) {
+const DETAIL_HEIGHT: u16 = 15;
+
+pub(super) const VIEW: Drawn = Drawn { tab: Tab::always(View::EVENTS, List::EVENTS), draw };
+
+fn draw(canvas: &mut Canvas, mut area: Rect) {
     let (theme, list, log) = (canvas.theme, &canvas.state.events, &canvas.tracked.log);
     if canvas.tracked.skipped_lines > 0 {
         let warning = headline::warning(canvas, area.width.saturating_sub(2), 1);
         canvas.lines(inset(take_top(&mut area, warning.len() as u16)), &warning);
+    }
+    if let Some(row) = list.rows.get(list.selected()).filter(|_| area.height >= ROOMY) {
+        selected_event(canvas, take_bottom(&mut area, DETAIL_HEIGHT), &list.latest(row).event);
     }
     let inner = canvas.panel(area, "Events", theme.border);
     if list.rows.is_empty() {
@@ -43,11 +51,11 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
         ),
         Column::figure(
             "",
-            longest(list.rows.iter().take(200).map(|row| row.count.to_string()), 2, 7) + 1,
+            longest(list.rows.iter().take(200).map(|row| grouped(row.count as u64)), 2, 9) + 1,
             0,
             |canvas, row: &EventRow| {
                 Line::styled(
-                    if row.count > 1 { format!("×{}", row.count) } else { String::new() },
+                    if row.count > 1 { format!("×{}", grouped(row.count as u64)) } else { String::new() },
                     canvas.theme.accent,
                 )
             },
@@ -68,10 +76,7 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
             Some(bytes) => bytes.to_string().into(),
             None => Line::styled(text::UNKNOWN, canvas.theme.muted),
         }),
-        Column::text("message", 34, 0, |_, row, _| {
-            event(row).context().unwrap_or_default().to_owned().into()
-        })
-        .growing_to(400),
+        Column::text("message", 34, 0, |canvas, row, _| message(canvas, event(row))).growing_to(400),
     ];
     let shown = Table { columns, rows: &list.rows, selected: Some(list.selected()), active: true }
         .draw(canvas, inner);
@@ -83,4 +88,24 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
         Line::styled(count(list.matches() as u64, "event") + &dropped.unwrap_or_default(), theme.muted),
         shown,
     );
+}
+
+/// A driver's samples have no text of their own.
+fn message(canvas: &Canvas, event: &Event) -> Line<'static> {
+    match (event.context().filter(|context| !context.is_empty()), event.reading.pressing()) {
+        (None, Some(bytes)) => {
+            let limit = event.limit().map(|limit| format!(" of {limit}")).unwrap_or_default();
+            Line::styled(format!("{} at {bytes}{limit}", event.origin.subject()), canvas.theme.muted)
+        }
+        (context, _) => context.unwrap_or_default().to_owned().into(),
+    }
+}
+
+fn selected_event(canvas: &mut Canvas, mut area: Rect, event: &Event) {
+    let half = area.width / 2;
+    let metadata = details::metadata(canvas, event, half - 4);
+    if half >= 60 && !metadata.is_empty() {
+        super::preview(canvas, take_right(&mut area, half), "Metadata", &metadata);
+    }
+    super::preview(canvas, area, "Selected", &details::event(canvas, event, area.width - 4));
 }

@@ -7,7 +7,8 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use crate::app::Window;
+use super::Drawn;
+use crate::app::{List, Tab, View, Window};
 use crate::model::{Finding, FindingKind, Outlook};
 use crate::ui::canvas::{Canvas, hanging, last_row, take_bottom, take_right, take_top};
 use crate::ui::widgets::chart;
@@ -18,7 +19,9 @@ const LEAST_CHART: u16 = 7;
 /// How much of the run a post-mortem charts.
 const LAST_MINUTES: Duration = Duration::from_mins(10);
 
-pub fn draw(canvas: &mut Canvas, mut area: Rect) {
+pub(super) const VIEW: Drawn = Drawn { tab: Tab::always(View::FINDINGS, List::FINDINGS), draw };
+
+fn draw(canvas: &mut Canvas, mut area: Rect) {
     let (findings, selected) = canvas.state.findings(canvas.tracked);
     let Some(&finding) = findings.get(selected) else { return nothing_found(canvas, area) };
     if findings.len() > 1 && area.height >= 14 {

@@ -4,7 +4,8 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use crate::app::{HostRow, host_rows};
+use super::Drawn;
+use crate::app::{HostRow, List, Mode, Tab, View, host_rows};
 use crate::model::text::{UNKNOWN, count};
 use crate::model::{Pool, Pressure, SourceState};
 use crate::store::Series;
@@ -13,7 +14,16 @@ use crate::ui::widgets::table::{Column, Table, longest};
 use crate::ui::widgets::{devices, gauge, headline, heat_map};
 use crate::ui::words;
 
-pub fn draw(canvas: &mut Canvas, mut area: Rect) {
+pub(super) const VIEW: Drawn = Drawn {
+    tab: Tab {
+        view: View::HOSTS,
+        list: List::HOSTS,
+        is_offered: |state, _| state.mode == Mode::Fleet || state.roster.has_many_hosts,
+    },
+    draw,
+};
+
+fn draw(canvas: &mut Canvas, mut area: Rect) {
     let theme = canvas.theme;
     let (hosts, selected) = host_rows(canvas.state, canvas.tracked);
     let Some(host) = hosts.get(selected) else { return super::no_series(canvas, area) };

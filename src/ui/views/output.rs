@@ -3,14 +3,20 @@
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use crate::app::View;
+use super::Drawn;
+use crate::app::{List, Tab, View};
 use crate::model::text::wrap;
 use crate::ui::canvas::{Canvas, last_row};
 
 /// One endless line must not push out all the others.
 const ROWS_OF_A_LINE: usize = 20;
 
-pub fn draw(canvas: &mut Canvas, area: Rect) {
+pub(super) const VIEW: Drawn = Drawn {
+    tab: Tab { view: View::OUTPUT, list: List::OUTPUT, is_offered: |_, tracked| tracked.job.is_some() },
+    draw,
+};
+
+fn draw(canvas: &mut Canvas, area: Rect) {
     let (theme, state, tracked) = (canvas.theme, canvas.state, canvas.tracked);
     let command = tracked.job.as_ref().map_or("Output", |job| &job.command);
     let inner = canvas.panel(area, command.to_owned(), theme.border);
@@ -19,7 +25,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
         .as_ref()
         .map_or_else(|| tracked.output.iter().collect(), |frozen| frozen.output.iter().collect());
     let lines: Vec<_> =
-        all.into_iter().filter(|line| state.filter(View::Output).admits(|| (*line).clone())).collect();
+        all.into_iter().filter(|line| state.filter(View::OUTPUT).admits(|| (*line).clone())).collect();
     if lines.is_empty() {
         return super::nothing_listed(
             canvas,

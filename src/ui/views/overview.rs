@@ -3,19 +3,20 @@
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use crate::app::Dialog;
+use super::{Drawn, ROOMY};
+use crate::app::{Dialog, List, Tab, View};
 use crate::model::Pool;
 use crate::store::Series;
 use crate::ui::canvas::{Canvas, inset, last_row, take_bottom, take_right, take_top};
 use crate::ui::dialogs::editor;
 use crate::ui::widgets::{alerts, chart, devices, figures, headline, holders, phases};
 
-/// From this height on, the table and the alerts have frames of their own.
-const ROOMY: u16 = 32;
 /// The least height at which the chart is still worth its axes.
 const LEAST_CHART: u16 = 10;
 
-pub fn draw(canvas: &mut Canvas, mut area: Rect) {
+pub(super) const VIEW: Drawn = Drawn { tab: Tab::always(View::OVERVIEW, List::SERIES), draw };
+
+fn draw(canvas: &mut Canvas, mut area: Rect) {
     let (state, roomy) = (canvas.state, area.height >= ROOMY);
     let editor = match &state.dialog {
         Some(Dialog::Thresholds(editor)) => Some(editor),
@@ -28,40 +29,39 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     let most = if roomy { 4 } else { usize::from(area.height / 7) };
     let headline = headline::lines(canvas, area.width.saturating_sub(2), most.max(1));
     canvas.lines(inset(take_top(&mut area, headline.len() as u16)), &headline);
+    let mut rows_shown = Line::default();
     match editor {
         Some(_) => {}
         None if roomy => framed_lists(canvas, &mut area, focus),
-        None => bare_lists(canvas, &mut area),
+        None => rows_shown = bare_lists(canvas, &mut area),
     }
     if area.width >= 72 {
         let width = (area.width / 5).clamp(29, 38);
-        figures::draw(canvas, take_right(&mut area, width), focus);
+        let panel = take_right(&mut area, width);
+        figures::draw(canvas, panel, focus);
+        canvas.label(last_row(panel), Line::default(), rows_shown);
     }
     chart::draw(canvas, area, focus, state.window(focus, canvas.world), state.timeline.cursor);
 }
 
 /// On a low screen every row counts: no frames, and the devices come before the host's limits.
-fn bare_lists(canvas: &mut Canvas, area: &mut Rect) {
+/// Says which rows it shows, if devices are left out.
+fn bare_lists(canvas: &mut Canvas, area: &mut Rect) -> Line<'static> {
     let rows = &canvas.state.roster.in_order;
     let devices =
         rows.iter().filter(|&&id| canvas.tracked.store.series(id).origin.device.pool == Pool::Device).count();
     let wanted = |rows: usize| rows.min(100) as u16 + 1;
     let spare = area.height.saturating_sub(LEAST_CHART).max(2);
-    let (_, alerts) = alerts::lines(
-        canvas,
-        usize::from(spare.saturating_sub(wanted(rows.len()) + 3).clamp(u16::from(spare > 3), 3)),
-    );
+    // The last alert gives way where that lets every device in.
+    let fewest = u16::from(spare > 3 && spare != wanted(devices));
+    let (_, alerts) =
+        alerts::lines(canvas, spare.saturating_sub(wanted(rows.len()) + 3).clamp(fewest, 3).into());
     canvas.lines(inset(take_bottom(area, alerts.len() as u16)), &alerts);
     let spare = spare - alerts.len() as u16;
     let height = if devices > 12 { spare.min(8) } else { wanted(rows.len()).min(spare) };
     let table = inset(take_bottom(area, height));
     let shown = devices::draw(canvas, table, rows, true);
-    if !shown.spans.is_empty() && devices >= usize::from(height) {
-        canvas.put_right(
-            Rect { height: 1, ..table },
-            &[" ".into()].into_iter().chain(shown.spans).collect::<Line>().style(canvas.theme.muted),
-        );
-    }
+    if devices >= usize::from(height) { shown } else { Line::default() }
 }
 
 fn framed_lists(canvas: &mut Canvas, area: &mut Rect, focus: &Series) {

@@ -3,16 +3,27 @@
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use crate::app::{Mode, Order, process_rows};
+use super::{Drawn, ROOMY};
+use crate::app::{List, Mode, Order, Tab, View, process_rows};
 use crate::model::text::{self, UNKNOWN};
 use crate::model::{Bytes, Process, ProcessRow};
-use crate::ui::canvas::{Canvas, last_row};
+use crate::ui::canvas::{Canvas, last_row, take_bottom, take_right};
 use crate::ui::widgets::table::{Column, Table, longest};
+use crate::ui::widgets::{chart, details};
 use crate::ui::words;
 
-pub fn draw(canvas: &mut Canvas, area: Rect) {
+const DETAIL_HEIGHT: u16 = 13;
+
+pub(super) const VIEW: Drawn = Drawn { tab: Tab::always(View::PROCESSES, List::PROCESSES), draw };
+
+fn draw(canvas: &mut Canvas, mut area: Rect) {
     let (theme, state) = (canvas.theme, canvas.state);
     let (rows, selected) = process_rows(state, canvas.tracked);
+    if let Some(row) = rows.get(selected).filter(|_| area.height >= ROOMY) {
+        let spare = area.height.saturating_sub(rows.len().min(100) as u16 + 3);
+        let height = spare.clamp(DETAIL_HEIGHT, area.height / 2);
+        selected_process(canvas, take_bottom(&mut area, height), row.process);
+    }
     let inner = canvas.panel(area, "Processes", theme.border);
     if rows.is_empty() {
         let why = match state.mode {
@@ -39,6 +50,21 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
     canvas.label(last_row(area), Line::styled(totals(&rows), theme.muted), shown);
 }
 
+/// The process in full, beside the chart of the device that it holds memory on.
+fn selected_process(canvas: &mut Canvas, mut area: Rect, process: &Process) {
+    let (state, tracked) = (canvas.state, canvas.tracked);
+    let mut shown = state.roster.in_order.iter().map(|&id| tracked.store.series(id));
+    let charted = match process.devices.first() {
+        Some(device) => shown.find(|series| series.origin.device.label() == device.label),
+        None => shown.find(|series| series.origin.device.id < 0),
+    };
+    if let Some(series) = charted.filter(|_| area.width >= 130) {
+        let width = area.width * 3 / 5;
+        chart::draw(canvas, take_right(&mut area, width), series, state.window(series, canvas.world), None);
+    }
+    super::preview(canvas, area, "Selected", &details::process(canvas, process, area.width - 4));
+}
+
 fn columns<'c, 'r>(rows: &[ProcessRow<'r>], on_devices: bool) -> Vec<Column<'c, ProcessRow<'r>>> {
     fn known(canvas: &Canvas, text: Option<String>) -> Line<'static> {
         text.map_or(Line::styled(UNKNOWN, canvas.theme.muted), Line::from)
@@ -57,7 +83,7 @@ fn columns<'c, 'r>(rows: &[ProcessRow<'r>], on_devices: bool) -> Vec<Column<'c, 
     if on_devices {
         let widest = longest(rows.iter().map(|row| devices(row.process)), 6, 12);
         columns.push(Column::text("device", widest, 1, |_, row: &ProcessRow, _| devices(row.process).into()));
-        columns.push(Column::figure("on device", 9, 0, move |canvas, row: &ProcessRow| {
+        columns.push(Column::figure("holds", 9, 0, move |canvas, row: &ProcessRow| {
             if row.process.devices.is_empty() {
                 Line::default()
             } else {

@@ -3,17 +3,22 @@
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use crate::app::Target;
+use super::Drawn;
+use crate::app::{List, Tab, Target, View};
 use crate::model::{Pool, SeriesId};
 use crate::store::Point;
-use crate::ui::canvas::{Canvas, last_row, take_top};
-use crate::ui::widgets::chart::Chart;
-use crate::ui::widgets::{devices, heat_map};
+use crate::ui::canvas::{Canvas, inset, last_row, take_bottom, take_left, take_top};
+use crate::ui::widgets::chart::{self, Chart};
+use crate::ui::widgets::{axes, devices, heat_map};
 
 /// The smallest chart that still shows a shape.
 const SMALLEST: (u16, u16) = (19, 5);
+/// The smallest that has room for axes.
+const WITH_AXES: (u16, u16) = (38, 10);
 
-pub fn draw(canvas: &mut Canvas, mut area: Rect) {
+pub(super) const VIEW: Drawn = Drawn { tab: Tab::always(View::RANKS, List::SERIES_BY_DANGER), draw };
+
+fn draw(canvas: &mut Canvas, mut area: Rect) {
     let (roster, store) = (&canvas.state.roster, &canvas.tracked.store);
     if roster.in_order.is_empty() {
         return super::no_series(canvas, area);
@@ -26,13 +31,20 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
         .collect();
     let table_height = (roster.by_danger.len().min(100) as u16 + 3).min(area.height / 2);
     let room = Rect { height: area.height - table_height, ..area };
-    if let Some(grid) = grid(devices.len(), room) {
-        small_charts(canvas, take_top(&mut area, room.height), &devices, grid);
+    let mut scale = String::new();
+    if let Some((columns, rows)) = grid(devices.len(), room) {
+        // Equal heights put equal sizes at the same place.
+        small_charts(canvas, take_top(&mut area, room.height / rows * rows), &devices, (columns, rows));
+        if let Some(focus) = canvas.state.focus(canvas.tracked) {
+            scale = format!("charts: {}", chart::extent(canvas, canvas.state.window(focus, canvas.world)));
+        }
     } else if area.height >= 12 && !devices.is_empty() {
         let layout = heat_map::Layout::of(devices.len(), Rect { height: area.height * 3 / 5, ..area });
         heat_map::draw(canvas, take_top(&mut area, layout.height), &devices, &layout);
     }
-    let inner = canvas.panel(area, "Most endangered first", canvas.theme.border);
+    let (theme, inner) = (canvas.theme, canvas.panel(area, Line::default(), canvas.theme.border));
+    let scale = if scale.is_empty() { Line::default() } else { Line::styled(scale, theme.muted) };
+    canvas.label(area, Line::styled("Most endangered first", theme.strong), scale);
     let shown = devices::draw(canvas, inner, &roster.by_danger, true);
     canvas.label(last_row(area), Line::default(), shown);
 }
@@ -58,12 +70,14 @@ fn small_charts(canvas: &mut Canvas, area: Rect, ids: &[SeriesId], (columns, row
         let [top, bottom] = [0, 1].map(|side| edge(area.height, index / columns + side, rows));
         Rect::new(area.x + left, area.y + top, right - left, bottom - top)
     };
+    let has_axes = area.width / columns >= WITH_AXES.0 && area.height / rows >= WITH_AXES.1;
+    let gutter = if has_axes { axes::GUTTER } else { 0 };
     let chart = |(index, &id): (u16, &SeriesId)| {
         let series = store.series(id);
         (
             series,
             frame(index),
-            Chart::new(canvas, series, state.window(series, canvas.world), frame(index).width - 2),
+            Chart::new(canvas, series, state.window(series, canvas.world), frame(index).width - 2 - gutter),
         )
     };
     let charts: Vec<_> = (0..).zip(ids).map(chart).collect();
@@ -88,12 +102,13 @@ fn small_charts(canvas: &mut Canvas, area: Rect, ids: &[SeriesId], (columns, row
         // Cards of different sizes are each drawn against their own limit.
         let has_limit = series.latest.is_some_and(|latest| latest.limit.is_some());
         let range = if has_limit && !state.timeline.fitted { chart.range(canvas) } else { common };
-        chart.paint(
-            canvas,
-            Rect { x: frame.x + 1, width: frame.width - 2, ..inner },
-            range,
-            state.timeline.cursor,
-        );
+        let mut plot_area = Rect { y: inner.y, height: inner.height, ..inset(frame) };
+        let sizes = take_left(&mut plot_area, gutter);
+        let times = take_bottom(&mut plot_area, has_axes.into());
+        let plot = chart.paint(canvas, plot_area, range, state.timeline.cursor);
+        if has_axes {
+            chart.draw_axes(canvas, Rect { height: plot_area.height, ..sizes }, times, &plot);
+        }
         canvas.hit(frame, Target::Series(series.id));
     }
 }

@@ -3,7 +3,7 @@
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use crate::model::{Event, EventKind};
+use crate::model::{Event, EventKind, text};
 use crate::store::Logged;
 use crate::ui::canvas::Canvas;
 use crate::ui::words;
@@ -18,10 +18,8 @@ pub fn lines(canvas: &Canvas, most: usize) -> (&'static str, Vec<Line<'static>>)
         };
         let mut latest: Vec<_> = log.notable().iter().rev().filter(is_news).filter(held).take(1000).collect();
         latest.sort_by_key(|logged| std::cmp::Reverse(logged.event.time));
-        return (
-            "Latest alerts",
-            latest.into_iter().take(most).map(|logged| line(canvas, &logged.event)).collect(),
-        );
+        let latest: Vec<_> = latest.into_iter().take(most).map(|logged| &logged.event).collect();
+        return ("Latest alerts", aligned(canvas, &latest));
     };
     let own = |logged: &&Logged| {
         Some(logged.series) == canvas.state.roster.focus()
@@ -32,23 +30,31 @@ pub fn lines(canvas: &Canvas, most: usize) -> (&'static str, Vec<Line<'static>>)
     nearest.sort_by_key(|event| (event.time.0.abs_diff(cursor.0), event.kind.is_routine()));
     nearest.truncate(most);
     nearest.sort_by_key(|event| event.time);
-    ("Nearest events", nearest.into_iter().map(|event| line(canvas, event)).collect())
+    ("Nearest events", aligned(canvas, &nearest))
 }
 
-fn line(canvas: &Canvas, event: &Event) -> Line<'static> {
-    let (subject, context) = (event.origin.subject(), event.context().unwrap_or_default());
-    let text = if context.contains(&subject) { context.to_owned() } else { format!("{subject}: {context}") };
-    let mut kind = kind(canvas, event);
+fn aligned(canvas: &Canvas, events: &[&Event]) -> Vec<Line<'static>> {
     // The text says what happened, so a long type gives way to it.
-    if canvas.buffer.area.width < 100 && event.kind.name().len() > 8 {
-        kind.content = kind.content.chars().take(1).collect::<String>().into();
-    }
-    vec![
-        Span::styled(canvas.clock(event.time) + "  ", canvas.theme.muted),
-        kind,
-        Span::raw(format!("  {text}")),
-    ]
-    .into()
+    let glyphs_only =
+        canvas.buffer.area.width < 100 && events.iter().any(|event| event.kind.name().len() > 8);
+    let brief_kind = |event: &&Event| {
+        let mut kind = kind(canvas, event);
+        if glyphs_only {
+            kind.content = kind.content.chars().take(1).collect::<String>().into();
+        }
+        kind
+    };
+    let kinds: Vec<_> = events.iter().map(brief_kind).collect();
+    let widest = kinds.iter().map(|kind| text::width(&kind.content)).max().unwrap_or(0);
+    let line = |(event, kind): (&&Event, Span<'static>)| {
+        let (subject, context) = (event.origin.subject(), event.context().unwrap_or_default());
+        let words =
+            if context.contains(&subject) { context.to_owned() } else { format!("{subject}: {context}") };
+        let gap = " ".repeat(widest - text::width(&kind.content) + 2);
+        vec![Span::styled(canvas.clock(event.time) + "  ", canvas.theme.muted), kind, Span::raw(gap + &words)]
+            .into()
+    };
+    events.iter().zip(kinds).map(line).collect()
 }
 
 /// An event's type, with the glyph and colour of its severity.

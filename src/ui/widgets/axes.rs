@@ -10,19 +10,20 @@ use crate::ui::canvas::Canvas;
 /// The widest label of the size axis, with its tick.
 pub const GUTTER: u16 = 8;
 const SECOND: i64 = 1_000_000_000;
-const TIME_STEPS: [i64; 20] = [
-    1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200, 86_400, 172_800,
-    604_800,
+const TIME_STEPS: [i64; 23] = [
+    1, 2, 3, 5, 10, 15, 20, 30, 60, 120, 180, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200,
+    86_400, 172_800, 604_800,
 ];
 
 /// Labels `gutter`, the strip to the left of `plot`.
-pub fn sizes(canvas: &mut Canvas, gutter: Rect, plot: &Plot, (bottom, top): (f64, f64)) {
+pub fn sizes(canvas: &mut Canvas, gutter: Rect, plot: &Plot) {
+    let (bottom, top) = plot.range;
     let (theme, x) = (canvas.theme, gutter.right().saturating_sub(1));
     gutter.rows().for_each(|row| canvas.set(x, row.y, '│', theme.border));
     let power = ((top * 1.024).max(1.0).log2() / 10.0) as usize;
     let (unit, name) =
         (1024_f64.powi(power.min(5) as i32), ["B", "KiB", "MiB", "GiB", "TiB", "PiB"][power.min(5)]);
-    let ticks = (f64::from(gutter.height) / if gutter.height < 12 { 2.0 } else { 2.6 }).max(2.0);
+    let ticks = ((f64::from(gutter.height) - 0.25) / if gutter.height < 12 { 2.0 } else { 2.6 }).max(2.0);
     let least = (top - bottom) / unit / ticks;
     let decade = 10_f64.powf(least.log10().floor());
     let step = [1.0, 2.0, 3.0, 5.0, 10.0]

@@ -34,6 +34,8 @@ pub struct Chart<'a> {
     from: Timestamp,
     to: Timestamp,
     columns: Vec<Option<Column>>,
+    /// How many of them lie before the left edge.
+    lead: usize,
     guides: Vec<Guide>,
     /// The height of the peaks now, and their growth in a second.
     projection: Option<(f64, f64)>,
@@ -68,8 +70,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, series: &Series, window: Window, cu
     let range = chart.range(canvas);
     let plot = chart.paint(canvas, plot_area, range, cursor);
     chart.label_guides(canvas, plot_area, &plot);
-    axes::sizes(canvas, gutter, &plot, range);
-    axes::times(canvas, time_axis, chart.from, chart.to);
+    chart.draw_axes(canvas, gutter, time_axis, &plot);
     phases::band(canvas, band, series, (chart.from, chart.to), window.to);
     let off_scale = chart
         .guides
@@ -81,7 +82,8 @@ pub fn draw(canvas: &mut Canvas, area: Rect, series: &Series, window: Window, cu
     canvas.hit(plot_area, Target::Plot(series.id, chart.from, chart.to));
 }
 
-fn extent(canvas: &Canvas, window: Window) -> String {
+/// How much time a window spans, and when.
+pub fn extent(canvas: &Canvas, window: Window) -> String {
     let day = |time: Timestamp| time.format(&canvas.theme.zone, "%b %-d");
     let date =
         Some(day(window.to)).filter(|date| *date != day(canvas.world.now.wall)).map(|date| date + " · ");
@@ -118,7 +120,13 @@ impl<'a> Chart<'a> {
             (window.to.0.div_euclid(dot) + 1).saturating_mul(dot) - 1
         };
         let from = Timestamp(end.saturating_sub(dot.saturating_mul(dots)) + 1);
-        let columns = series.history.columns(from, Timestamp(end), dots as usize);
+        // Zoomed in, a line reaches the edges only if it knows the samples beyond them.
+        let lead =
+            if window.is_whole { 0 } else { (2 * series.interval().as_nanos() as i64 / dot).min(dots) };
+        let trail = if window.at_end { 0 } else { lead };
+        let (first, last) = (from.0.saturating_sub(lead * dot), end.saturating_add(trail * dot));
+        let columns =
+            series.history.columns(Timestamp(first), Timestamp(last), (lead + dots + trail) as usize);
         let latest_limit = columns.iter().rev().flatten().find_map(Column::limit).map(|limit| limit.low);
         let guides = guides(canvas, series, latest_limit.or(series.latest.and_then(|latest| latest.limit)));
         Self {
@@ -126,6 +134,7 @@ impl<'a> Chart<'a> {
             from,
             to: Timestamp(from.0.saturating_add(dot.saturating_mul(all_dots))),
             columns,
+            lead: lead as usize,
             guides,
             projection,
         }
@@ -173,15 +182,15 @@ impl<'a> Chart<'a> {
         let mut plot = Plot::new(area, range);
         self.guides.iter().for_each(|guide| plot.level(guide.bytes.as_f64(), guide.layer));
         if self.differs(Column::used, &[Column::pressing, Column::reserved]) {
-            plot.line(&self.columns, Column::used, Layer::Used);
+            plot.line(&self.columns, self.lead, Column::used, Layer::Used);
         }
         if self.differs(Column::reserved, &[Column::pressing]) {
-            plot.line(&self.columns, Column::reserved, Layer::Reserved);
+            plot.line(&self.columns, self.lead, Column::reserved, Layer::Reserved);
         }
-        plot.line(&self.columns, Column::pressing, Layer::Main);
+        plot.line(&self.columns, self.lead, Column::pressing, Layer::Main);
         if let Some((peak, bytes_per_s)) = self.projection {
             let per_dot = bytes_per_s * self.to.since(self.from).as_secs_f64() / plot.width() as f64;
-            for (step, x) in (self.columns.len()..plot.width()).enumerate() {
+            for (step, x) in (self.columns.len() - self.lead..plot.width()).enumerate() {
                 let bytes = peak + per_dot * step as f64;
                 plot.stroke(x, bytes, bytes, Layer::Projection);
             }
@@ -203,6 +212,11 @@ impl<'a> Chart<'a> {
             }
         }
         plot
+    }
+
+    pub fn draw_axes(&self, canvas: &mut Canvas, sizes: Rect, times: Rect, plot: &Plot) {
+        axes::sizes(canvas, sizes, plot);
+        axes::times(canvas, times, self.from, self.to);
     }
 
     /// Whether a figure would be a line of its own, rather than lie on one of `others`.

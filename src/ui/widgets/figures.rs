@@ -100,7 +100,7 @@ fn memory(canvas: &Canvas, series: &Series, entries: &mut Entries, room: u16) {
         entries.add(3, "allocated, reserved", Line::styled(UNKNOWN, theme.muted));
         entries.note(
             8,
-            if room < 30 { "see run or --follow" } else { "only the job knows those: use run or --follow" },
+            if room < 30 { "(use run or --follow)" } else { "only the job knows those: use run or --follow" },
             room,
         );
     }
@@ -111,8 +111,10 @@ fn memory(canvas: &Canvas, series: &Series, entries: &mut Entries, room: u16) {
         Line::styled(text::size(shown.point.and_then(|point| point.limit)), plain),
     );
 
-    let phases = &canvas.tracked.store.session_of(series).phases;
+    let session = canvas.tracked.store.session_of(series);
+    let phases = &session.phases;
     match canvas.state.moment(series.id) {
+        Some(moment) if session.span.is_some_and(|(_, last)| moment > last) => {}
         Some(moment) => entries.add_known(0, "phase", phases.at(moment).map(|(path, _)| path.to_string())),
         None => entries.add_known(
             11,
@@ -125,7 +127,8 @@ fn memory(canvas: &Canvas, series: &Series, entries: &mut Entries, room: u16) {
 
 fn whole_run(canvas: &Canvas, series: &Series, entries: &mut Entries) {
     let theme = canvas.theme;
-    entries.heading(17, "Whole run");
+    // Under the cursor's time, these would pass for figures of that moment.
+    entries.heading(if canvas.state.moment(series.id).is_some() { 5 } else { 17 }, "Whole run");
     match canvas.outlook(series) {
         Outlook::Unknown => entries.add(12, "trend", Line::styled("not clear yet", theme.muted)),
         Outlook::Steady => entries.add(9, "trend", "steady"),
@@ -231,6 +234,6 @@ fn watchdog(canvas: &Canvas, entries: &mut Entries, room: u16) {
     entries.add(19, "clean up at", thresholds.cleanup_at.unwrap_or(thresholds.levels.warn).to_string());
     entries.add(19, "maximum", thresholds.max_memory.unwrap_or(thresholds.levels.critical).to_string());
     if canvas.world.unreachable.is_some() {
-        entries.note(20, "reaches no job; c says how", room);
+        entries.note(20, "no job in reach: press c", room);
     }
 }

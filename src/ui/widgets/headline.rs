@@ -35,9 +35,16 @@ pub fn lines(canvas: &Canvas, room: u16, most: usize) -> Vec<Line<'static>> {
     if let Some(advice) =
         worst.and_then(|finding| finding.advice.first()).filter(|_| lines.len() + warning.len() < most)
     {
-        lines.push(vec![Span::styled("→ ", theme.muted), Span::raw(advice.clone())].into());
+        let arrow = Span::styled("→ ", theme.muted);
+        let whole = hanging(arrow.clone(), advice, Style::new(), room);
+        // A last line is kept for the next risk.
+        if lines.len() + whole.len() + warning.len() < most {
+            lines.extend(whole);
+        } else {
+            lines.push(vec![arrow, Span::raw(advice.clone())].into());
+        }
     }
-    if let Some(next) = risks.next().filter(|_| lines.len() + warning.len() + 1 < most) {
+    if let Some(next) = risks.next().filter(|_| most > 3 && lines.len() + warning.len() < most) {
         let mark = Span::styled(format!("{} ", words::mark(next.severity)), theme.severity(next.severity));
         let more =
             Some(risks.count()).filter(|more| *more > 0).map(|more| format!("  and {more} more in view 5"));

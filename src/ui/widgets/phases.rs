@@ -1,12 +1,12 @@
 //! Phases: a band under the chart, and a table.
 
 use ratatui::layout::Rect;
-use ratatui::text::{Line, Span};
+use ratatui::text::Line;
 
 use super::table::{Column, Table, longest};
 use crate::app::Window;
 use crate::model::text::{self, UNKNOWN};
-use crate::model::{PhaseFigures, Timestamp};
+use crate::model::{FindingKind, PhaseFigures, Timestamp};
 use crate::store::{PhaseTrack, Series};
 use crate::ui::canvas::Canvas;
 
@@ -42,14 +42,8 @@ pub fn band(
         return;
     }
     if !is_legible(&session.phases, (from, to), row.width) {
-        let names = session
-            .phases
-            .paths()
-            .iter()
-            .take(8)
-            .enumerate()
-            .map(|(number, path)| Span::styled(format!(" {}", short(path)), theme.nth(number)));
-        canvas.put(row, &[Span::styled("+ shows phases:", theme.muted)].into_iter().chain(names).collect());
+        let count = text::count(session.phases.paths().len() as u64, "phase");
+        canvas.put(row, &Line::styled(format!("{count}: + zooms in, p lists them"), theme.muted));
         return;
     }
     let until = session.span.map_or(until, |(_, last)| last.min(until));
@@ -62,12 +56,19 @@ pub fn band(
         let area = Rect { x, width: run.len() as u16, ..row };
         x = area.right();
         let Some((path, number)) = run[0] else { continue };
-        // A stretch holds as much of its name as fits, so colour is not needed to tell it.
-        let (style, name) =
-            (theme.nth(number).reversed(), short(path).chars().take(run.len()).collect::<String>());
+        // A stretch holds as much of its name as fits, apart from the next. Where there is no
+        // colour to tell neighbours by, every other phase is drawn plain.
+        let name: String = short(path).chars().take((run.len() - 1).max(1)).collect();
+        let is_plain = theme.nth(number).fg.is_none() && number % 2 == 1;
+        let style = if is_plain { theme.nth(number).underlined() } else { theme.nth(number).reversed() };
         (area.x..area.right()).for_each(|x| canvas.set(x, row.y, ' ', style));
         canvas.centre(area, &[Line::styled(name, style)]);
     }
+}
+
+/// The width that [`table`] needs.
+pub fn table_width(phases: &[PhaseFigures]) -> u16 {
+    longest(phases.iter().map(|phase| &*phase.path), 10, 48) + 40
 }
 
 /// Each phase's count, time, peak and kept growth.
@@ -80,12 +81,12 @@ pub fn table(canvas: &mut Canvas, area: Rect, phases: &[PhaseFigures]) {
             .iter()
             .filter(|finding| Some(finding.series) == canvas.state.roster.focus());
         blamed
-            .filter(|finding| finding.bytes_per_s.is_some())
+            .filter(|finding| finding.kind == FindingKind::Leak)
             .any(|finding| finding.phase.as_deref() == Some(&phase.path))
     };
     let columns = vec![
         Column::text("phase", 10, 0, |_, phase: &PhaseFigures, _| phase.path.to_string().into())
-            .growing_to(longest(phases.iter().map(|phase| &*phase.path), 10, 48)),
+            .growing_to(400),
         Column::figure("count", 7, 2, |_, phase: &PhaseFigures| text::grouped(phase.count).into()),
         Column::figure("time", 10, 1, |_, phase: &PhaseFigures| text::span(phase.time).into()),
         Column::figure("peak", 9, 0, |_, phase: &PhaseFigures| text::size(phase.peak).into()),

@@ -54,7 +54,7 @@ impl Layer {
 pub struct Plot {
     area: Rect,
     /// The sizes at the bottom and top edges.
-    range: (f64, f64),
+    pub range: (f64, f64),
     cells: Vec<(Layer, u8)>,
 }
 
@@ -103,9 +103,11 @@ impl Plot {
     }
 
     /// Draws one figure of `columns`, a column to a dot. Neighbours are joined, except over a gap.
+    /// The first `lead` columns lie before the left edge.
     pub fn line(
         &mut self,
         columns: &[Option<Column>],
+        lead: usize,
         figure: impl Fn(&Column) -> Option<Extent>,
         layer: Layer,
     ) {
@@ -119,9 +121,11 @@ impl Plot {
                 for step in (start + 1).min(x)..=x {
                     let share = if x == start { 1.0 } else { (step - start) as f64 / (x - start) as f64 };
                     let here = (from_low + (low - from_low) * share, from_high + (high - from_high) * share);
-                    self.stroke(step, here.0.min(reached.1), here.1.max(reached.0), layer);
-                    if layer == Layer::Main {
-                        self.stroke(step, self.range.0, here.0, Layer::Fill);
+                    if let Some(dot) = step.checked_sub(lead) {
+                        self.stroke(dot, here.0.min(reached.1), here.1.max(reached.0), layer);
+                        if layer == Layer::Main {
+                            self.stroke(dot, self.range.0, here.0, Layer::Fill);
+                        }
                     }
                     reached = here;
                 }

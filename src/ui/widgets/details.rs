@@ -1,4 +1,4 @@
-//! Pages that show one thing in full: an event, a process, a snapshot, the warnings.
+//! One thing in full: an event, a process, a snapshot, the warnings.
 
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
@@ -55,17 +55,16 @@ pub fn event(canvas: &Canvas, event: &Event, room: u16) -> Vec<Line<'static>> {
         ("session", or_unknown(origin.session.name())),
         ("collector", origin.collector.clone()),
     ];
-    let mut lines = fields(canvas, own.map(|(name, value)| (name.to_owned(), value)), room);
+    fields(canvas, own.map(|(name, value)| (name.to_owned(), value)), room)
+}
+
+pub fn metadata(canvas: &Canvas, event: &Event, room: u16) -> Vec<Line<'static>> {
     let mut metadata = event.metadata.parse();
     // The same on every line of a file, and told by which counters are known.
     metadata.remove("memory_capabilities");
     let mut flat = Vec::new();
     metadata.iter().for_each(|(name, value)| flatten(name.clone(), value, &mut flat));
-    if !flat.is_empty() {
-        lines.extend([Line::default(), Line::styled("Metadata", canvas.theme.strong)]);
-        lines.extend(fields(canvas, flat, room));
-    }
-    lines
+    fields(canvas, flat, room)
 }
 
 fn flatten(name: String, value: &Value, into: &mut Vec<(String, String)>) {
