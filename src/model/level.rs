@@ -82,7 +82,24 @@ impl FromStr for Level {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded(2000))]
+
+        #[test]
+        fn any_text_is_refused_with_a_hint_or_saved_so_that_it_reads_the_same(
+            text in "[ -]?[0-9]{0,20}([.,][0-9]{0,20})? ?(%|[kMGTP]i?[bB]?|B|e9|\\PC)?",
+        ) {
+            match text.parse::<Level>() {
+                Ok(level) => prop_assert_eq!(level.exact_text().parse(), Ok(level)),
+                Err(why) => prop_assert!(why.contains("; "), "{why}"),
+            }
+        }
+    }
 
     #[test]
     fn a_level_is_a_share_or_a_size() {

@@ -97,7 +97,26 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        #[test]
+        fn parts_add_up(hours in 0..9999_u64, minutes in 0..999_u64, ms in 0..999_u64, gap in " ?") {
+            let read = parse_duration(&format!("{hours}{gap}h{gap}{minutes}min {ms}{gap}ms")).unwrap();
+            let meant = Duration::from_millis((hours * 60 + minutes) * 60_000 + ms);
+            prop_assert!(read.abs_diff(meant) < Duration::from_micros(1));
+        }
+
+        #[test]
+        fn any_text_is_a_time_or_is_refused_with_a_hint(text in "([0-9.,-]{0,12} ?(ms|s|m|h|d|\\PC)? ?){0,12}") {
+            prop_assert!(parse_duration(&text).err().is_none_or(|why| why.contains("write seconds")));
+        }
+    }
 
     #[test]
     fn durations_are_seconds_or_have_units() {
