@@ -3,7 +3,7 @@
 use super::latch::Latch;
 use super::life::Life;
 use super::pressure::Mark;
-use super::watch::{Watch, is_host_memory};
+use super::watch::Watch;
 use super::{Alerts, findings};
 use crate::model::text::{percent, span};
 use crate::model::{Alert, AlertKind, Health, Level, Levels, Now, Severity, Timestamp};
@@ -171,6 +171,6 @@ pub fn fullness(series: &Series, mark: Mark) -> String {
 }
 
 /// The name of the figure that alerts judge.
-pub fn pressing_name(series: &Series) -> &'static str {
-    if series.reading.allocated.is_some() && !is_host_memory(series) { "allocated" } else { "used" }
+fn pressing_name(series: &Series) -> &'static str {
+    if series.reading.allocated.is_some() && !series.origin.device.is_host() { "allocated" } else { "used" }
 }

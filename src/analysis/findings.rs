@@ -15,7 +15,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::peers::Group;
-use super::watch::{Watch, is_host_memory, outside_allocator};
+use super::watch::{Watch, outside_allocator};
 use crate::model::text::grouped;
 use crate::model::{Finding, FindingKind, Pool, Severity};
 use crate::store::{Series, Store};
@@ -83,7 +83,7 @@ impl Case<'_> {
     fn memory(&self) -> Memory {
         match self.series.origin.device.pool {
             Pool::Shm => Memory::Shared,
-            _ if is_host_memory(self.series) => Memory::Host,
+            _ if self.series.origin.device.is_host() => Memory::Host,
             _ if self.series.reading.allocated.is_none() => Memory::Driver,
             _ => Memory::Allocator,
         }

@@ -8,9 +8,9 @@ use crate::model::Forecast;
 /// A climb is cut into at most this many stairs.
 const MOST_STAIRS: usize = 32;
 /// Fewer stairs than this come about by chance, and in every warm-up.
-pub const FEW_STAIRS: usize = 7;
+const FEW_STAIRS: usize = 7;
 pub const MANY_STAIRS: usize = 11;
-pub const SHORTEST: f64 = 10.0;
+const SHORTEST: f64 = 10.0;
 /// The newest part of a stretch is left out, since it may be a tooth that has yet to fall.
 const UNSETTLED: f64 = 1.0 / 8.0;
 /// No stair may be more than this share of the whole rise.

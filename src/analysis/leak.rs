@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::blame::blame;
 use super::life::Life;
 use super::trend::{Backing, Climb, Trend};
-use super::watch::{Watch, is_host_memory};
+use super::watch::Watch;
 use crate::model::{Bytes, Forecast, Outlook};
 use crate::store::Series;
 
@@ -107,7 +107,7 @@ impl Leak {
             return Some(Self { phase: old.phase.clone(), blamed: old.blamed, ..leak });
         }
         steady.truncate(WITNESSES);
-        let phase = blame(&watch.ledger, &steady, &leak, is_host_memory(series));
+        let phase = blame(&watch.ledger, &steady, &leak, series.origin.device.is_host());
         Some(Self { phase, blamed: (leak.age, watch.life), ..leak })
     }
 }

@@ -132,14 +132,14 @@ fn field<T: for<'a> Deserialize<'a> + Default>(metadata: &Map<String, Value>, ke
 fn cause_by_reason(reason: Option<&str>, series: &Series) -> OomCause {
     let on_host = matches!(reason, Some("message_pattern:memoryerror" | "message_pattern:std::bad_alloc"));
     let device = &series.origin.device;
-    if on_host || device.id < 0 || device.backend == "cpu" { OomCause::Host } else { OomCause::Device }
+    if on_host || device.is_host() || device.backend == "cpu" { OomCause::Host } else { OomCause::Device }
 }
 
 /// The series to chart: a rank's GPU says nothing about a full host.
 fn memory_that_ran_out<'a>(cause: Option<OomCause>, series: &'a Series, store: &'a Store) -> &'a Series {
     let pool = match cause {
         Some(OomCause::Shm) => Pool::Shm,
-        Some(OomCause::Host) if series.origin.device.id >= 0 || series.latest.is_none() => Pool::Host,
+        Some(OomCause::Host) if !series.origin.device.is_host() || series.latest.is_none() => Pool::Host,
         _ => return series,
     };
     let watched = |other: &&Series| {
@@ -163,7 +163,7 @@ impl Case<'_> {
                 let ending = self.witnessed.ending.as_deref().unwrap_or("died");
                 return format!("{who} {ending}{place}");
             }
-            Some(OomCause::Device) if self.origin.device.id >= 0 => {
+            Some(OomCause::Device) if !self.origin.device.is_host() => {
                 format!("memory on {}", self.origin.device.label())
             }
             Some(OomCause::Device) => "device memory".to_owned(),
@@ -225,7 +225,7 @@ impl Case<'_> {
     }
 
     fn cached_at_last_sample(&self) -> Option<Bytes> {
-        let last = self.last.filter(|_| self.series.origin.device.id >= 0)?;
+        let last = self.last.filter(|_| !self.series.origin.device.is_host())?;
         last.reserved?.checked_sub(last.allocated?)
     }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::statistics::median;
-use super::watch::{Watch, is_host_memory};
+use super::watch::Watch;
 use crate::model::{Pool, SeriesId, SessionId};
 use crate::store::Store;
 
@@ -59,7 +59,7 @@ impl Peers {
                 Key::Session(&origin.session)
             };
             // A rank may have its host memory watched beside its card.
-            let group = *groups.entry((key, is_host_memory(series))).or_insert_with(|| {
+            let group = *groups.entry((key, series.origin.device.is_host())).or_insert_with(|| {
                 self.groups.push(Group { is_job: size > 1, ..Group::default() });
                 self.groups.len() - 1
             });

@@ -71,7 +71,7 @@ impl Watch {
         let origin = &series.origin;
         match (origin.identity.world_size, origin.device.pool) {
             (..=1, _) if self.among_hosts => format!("{} on {}", origin.subject(), origin.host),
-            (2.., Pool::Device) if origin.is_ours() && is_host_memory(series) => {
+            (2.., Pool::Device) if origin.is_ours() && origin.device.is_host() => {
                 format!("{} (host memory)", origin.subject())
             }
             _ => origin.subject(),
@@ -107,7 +107,7 @@ impl Watch {
         self.ledger.sample(at, value, peak);
         self.follow_floor(at, value, peak, point.limit);
         // The CPU's "reserved" adds the page cache, which the kernel takes back by itself.
-        if !is_host_memory(series) {
+        if !series.origin.device.is_host() {
             let in_phases = !self.ledger.phases().is_empty();
             self.cache.update(series, at, self.peaks.recent(), in_phases, &self.levels);
             self.follow_outside(at, &series.reading, point.limit);
@@ -239,10 +239,6 @@ impl Watch {
             Incident { event: event.clone(), at, count: count + 1, alerted, account: OnceCell::new() };
         *slot = Some(Box::new(incident));
     }
-}
-
-pub fn is_host_memory(series: &Series) -> bool {
-    series.origin.device.id < 0
 }
 
 /// What the device holds beyond the allocator's pool. The Python package copies reserved into

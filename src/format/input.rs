@@ -13,7 +13,7 @@ use super::{limits, python, unpack};
 /// How much of a file decides what it is.
 pub const HEAD: usize = 64 << 10;
 /// What a compressed file's name may end in.
-pub const PACKED_SUFFIXES: [&str; 3] = [".gz", ".zst", ".zstd"];
+const PACKED_SUFFIXES: [&str; 3] = [".gz", ".zst", ".zstd"];
 /// What is said of an input that holds no record.
 pub const EXPECTED: &str = "expected stormlog telemetry: JSONL records, a JSON or CSV export, a sink, \
                             or an OOM or diagnose bundle";

@@ -22,6 +22,11 @@ pub enum FindingKind {
 }
 
 impl FindingKind {
+    /// Whether it is an OOM or a death. A job may have survived the first.
+    pub(crate) fn is_incident(self) -> bool {
+        matches!(self, Self::Oom | Self::Died)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Oom => "oom",
@@ -72,7 +77,7 @@ pub struct Finding {
 impl Finding {
     /// Whether it tells of a process's end.
     pub fn is_fatal(&self) -> bool {
-        matches!(self.kind, FindingKind::Oom | FindingKind::Died) && self.severity == Severity::Critical
+        self.kind.is_incident() && self.severity == Severity::Critical
     }
 }
 

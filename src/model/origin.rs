@@ -62,6 +62,11 @@ pub struct Device {
 }
 
 impl Device {
+    /// Whether it is the host's own memory, or one of its limits, rather than an accelerator.
+    pub fn is_host(&self) -> bool {
+        self.id < 0
+    }
+
     /// The index of the card that a MIG slice is part of; for any other device, its own.
     pub fn card(&self) -> i32 {
         let card = self
@@ -82,7 +87,7 @@ impl Device {
             (Some(label), _) => label.clone(),
             (None, Pool::Host) => "host".to_owned(),
             (None, Pool::Shm) => "shm".to_owned(),
-            (None, Pool::Device) if self.id < 0 => "cpu".to_owned(),
+            (None, Pool::Device) if self.is_host() => "cpu".to_owned(),
             (None, Pool::Device) if self.backend.is_empty() => format!("device:{}", self.id),
             (None, Pool::Device) => format!("{}:{}", self.backend, self.id),
         }

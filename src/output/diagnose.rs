@@ -51,7 +51,7 @@ impl Diagnosis {
             None => SessionSummary::begin("unknown", -1, Identity::default(), now.wall),
         };
         session.ended_at = Some(judged.map_or(now.wall, |series| series.last_event));
-        let gpu = match judged.filter(|series| series.origin.device.id >= 0) {
+        let gpu = match judged.filter(|series| !series.origin.device.is_host()) {
             Some(series) => json!({
                 "device_id": series.origin.device.id,
                 "device_name": series.origin.device.name,
@@ -229,7 +229,7 @@ fn summary(series: Option<&Series>, risks: &Risks, findings: &[Finding]) -> Valu
         })
     };
     json!({
-        "backend": device.map(|device| if device.id < 0 { "cpu" } else { &device.backend }),
+        "backend": device.map(|device| if device.is_host() { "cpu" } else { &device.backend }),
         "device_id": device.map(|device| device.id),
         "device": device.map(crate::model::Device::label),
         "health": series.map(|series| series.health),

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use crate::model::text::{self, clean, count, span};
-use crate::model::{Bytes, Finding, FindingKind};
+use crate::model::{Bytes, Finding};
 use crate::store::{Series, Store};
 
 /// When every rank fails at once, the first accounts say it all.
@@ -16,10 +16,7 @@ const CHART_ROWS: usize = 6;
 
 /// The post-mortem, if the findings hold an OOM or a death.
 pub fn text(store: &Store, findings: &[Finding], ascii: bool) -> Option<String> {
-    let mut endings: Vec<_> = findings
-        .iter()
-        .filter(|finding| matches!(finding.kind, FindingKind::Oom | FindingKind::Died))
-        .collect();
+    let mut endings: Vec<_> = findings.iter().filter(|finding| finding.kind.is_incident()).collect();
     endings.sort_by_key(|finding| (std::cmp::Reverse(finding.severity), finding.kind, finding.time));
     let mut parts: Vec<_> =
         endings.iter().take(TOLD_IN_FULL).map(|finding| account(finding, store, ascii)).collect();

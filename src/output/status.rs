@@ -7,7 +7,7 @@ use serde::Serialize;
 
 pub use grid::Look;
 
-use crate::model::{Bytes, Health, Now, Pool, Pressure, Process, Timestamp};
+use crate::model::{Bytes, Device, Health, Now, Pool, Pressure, Process, Timestamp};
 use crate::store::{Series, Store};
 
 const SCHEMA: u32 = 1;
@@ -102,7 +102,7 @@ impl Status {
         let mut current: Vec<_> = store.current().collect();
         current.sort_by_key(|series| {
             let (origin, device) = (&series.origin, &series.origin.device);
-            (&origin.host, device.pool, origin.identity.rank, device.id < 0, device.card(), device.id)
+            (&origin.host, device.pool, origin.identity.rank, device.is_host(), device.card(), device.id)
         });
         // The table of processes does not say which host it is of.
         let is_one_host = current.windows(2).all(|pair| pair[0].origin.host == pair[1].origin.host);
@@ -125,10 +125,10 @@ impl Status {
         let host = fullest(|memory| memory.limit_source.is_some() && !is_tree(&memory.label));
         let shm = fullest(|memory| memory.pool == Pool::Shm);
         let has_accelerator = |host: &str| {
-            current.iter().any(|series| series.origin.host == host && series.origin.device.id >= 0)
+            current.iter().any(|series| series.origin.host == host && !series.origin.device.is_host())
         };
         let (devices, beside) = all.into_iter().partition(|memory| {
-            memory.pool == Pool::Device && (memory.index >= 0 || !has_accelerator(&memory.host))
+            memory.pool == Pool::Device && (!memory.is_host() || !has_accelerator(&memory.host))
         });
         Self {
             schema: SCHEMA,
@@ -153,10 +153,10 @@ fn is_tree(label: &str) -> bool {
     label.starts_with("pid ")
 }
 
-/// The `--backend` name of what a framework calls `backend`.
-fn vendor(backend: &str, id: i32) -> &str {
-    match backend {
-        _ if id < 0 => "cpu",
+/// The `--backend` name of what a framework calls the device's back end.
+fn vendor(device: &Device) -> &str {
+    match device.backend.as_str() {
+        _ if device.is_host() => "cpu",
         "cuda" => "nvidia",
         "rocm" => "amd",
         "xpu" => "intel",
@@ -171,6 +171,10 @@ fn rounded(value: f64, decimals: i32) -> f64 {
 }
 
 impl Memory {
+    fn is_host(&self) -> bool {
+        self.index < 0
+    }
+
     fn of(series: &Series, processes: &[Process], now: Now) -> Self {
         let (origin, device) = (&series.origin, &series.origin.device);
         // What a device said before it failed is not its state now.
@@ -182,7 +186,7 @@ impl Memory {
         let holder = |process: &Process| {
             let used_bytes = match process.devices.iter().find(|held| held.device_id == device.id) {
                 Some(held) => held.used,
-                None if device.id < 0 && device.pool == Pool::Device => Some(process.pss.or(process.rss)?),
+                None if device.is_host() && device.pool == Pool::Device => Some(process.pss.or(process.rss)?),
                 None => return None,
             };
             let Process { pid, name, user, rank, command, .. } = process.clone();
@@ -195,7 +199,7 @@ impl Memory {
             label: device.label(),
             name: device.name.clone(),
             uuid: device.uuid.clone(),
-            backend: vendor(&device.backend, device.id).to_owned(),
+            backend: vendor(device).to_owned(),
             host: origin.host.clone(),
             rank: (origin.identity.world_size > 1).then_some(origin.identity.rank),
             health: series.health,

@@ -138,7 +138,7 @@ fn when_full(series: &Series, processes: &[Process]) -> Vec<String> {
                 fewer_workers,
             ]
         }
-        _ if device.id < 0 => {
+        _ if device.is_host() => {
             vec![fewer_workers, "Stop other large processes, or move to a machine with more RAM."]
         }
         _ => on_a_device(framework(series, processes), series.reading.allocated.is_none()),

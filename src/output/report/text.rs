@@ -3,7 +3,7 @@
 use super::Report;
 use super::tables::Table;
 use crate::model::text::{ascii, clean, count, width, wrap};
-use crate::model::{Finding, FindingKind, Severity};
+use crate::model::{Finding, Severity};
 use crate::output::postmortem;
 
 const DEVICES: usize = 24;
@@ -82,8 +82,7 @@ impl Report<'_> {
         }
         printer.heading("Findings");
         let is_told = |finding: &Finding| {
-            matches!(finding.kind, FindingKind::Oom | FindingKind::Died)
-                && ascii(account).contains(&*ascii(&clean(&finding.message)))
+            finding.kind.is_incident() && ascii(account).contains(&*ascii(&clean(&finding.message)))
         };
         let mut after_details = false;
         for (index, finding) in self.findings.iter().take(FINDINGS).enumerate() {

@@ -81,7 +81,7 @@ impl Status {
         };
         // A narrow table has no room for names, so the one that all cards share stands here too.
         let mut names: Vec<_> =
-            self.devices.iter().filter(|device| device.index >= 0).filter_map(Memory::short_name).collect();
+            self.devices.iter().filter(|device| !device.is_host()).filter_map(Memory::short_name).collect();
         names.dedup();
         let when = match &names[..] {
             [name] => format!("{name}  {when}"),
@@ -197,7 +197,7 @@ impl Memory {
     /// Host memory has such figures too, but they only repeat what is used.
     fn of_allocator(&self, figure: Option<Bytes>) -> Option<Cell> {
         figure
-            .filter(|_| self.index >= 0 || self.used_bytes.is_none())
+            .filter(|_| !self.is_host() || self.used_bytes.is_none())
             .map(|figure| Cell::of(figure.to_string()))
     }
 
