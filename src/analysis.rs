@@ -117,10 +117,9 @@ impl Analyst {
 
     /// Whether the series ended in a fatal OOM or a death, as of the last review.
     pub fn is_dead(&self, series: SeriesId) -> bool {
-        self.watches.get(series.0).is_some_and(|watch| {
-            matches!(watch.life, Life::Vanished(_))
-                || watch.fresh_incidents().any(|incident| incident.alerted.0 == Severity::Critical)
-        })
+        self.watches
+            .get(series.0)
+            .is_some_and(|watch| matches!(watch.life, Life::Vanished(_)) || watch.has_crashed())
     }
 
     /// The series' phases, in the order of first appearance.

@@ -69,7 +69,7 @@ pub enum Life {
     /// Its records broke off a while ago, or a later session took its place.
     BrokeOff,
     Stopped,
-    /// It ended in an OOM or a death that it recorded.
+    /// It ended in a fatal OOM or a death that it recorded.
     Crashed,
     /// It left no word, while a peer went on for this many seconds.
     Vanished(f64),
@@ -79,7 +79,7 @@ impl Life {
     /// What the series' own records say.
     pub fn of(series: &Series, watch: &Watch, store: &Store) -> Self {
         match watch.pulse {
-            _ if watch.fresh_incidents().next().is_some() => Self::Crashed,
+            _ if watch.has_crashed() => Self::Crashed,
             Pulse { stopped: true, .. } => Self::Stopped,
             Pulse { lull: Lull::Long, .. } => Self::BrokeOff,
             _ if store.is_replaced(series) => Self::BrokeOff,

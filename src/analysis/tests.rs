@@ -136,6 +136,12 @@ fn stop(origin: &Arc<Origin>, second: f64) -> Event {
     Event::new(at(second), EventKind::Stop, Arc::clone(origin))
 }
 
+fn oom(origin: &Arc<Origin>, second: f64, recovered: bool) -> Event {
+    let metadata =
+        serde_json::json!({ "oom_reason": "x", "stormlog_tui_incident": { "recovered": recovered } });
+    Event::new(at(second), EventKind::Error, Arc::clone(origin)).with_metadata(&metadata)
+}
+
 fn phase(path: &str, id: u64) -> PhaseScope {
     let path = path.split(" / ").map(str::to_owned).collect();
     PhaseScope { path, id, parent: None, thread_id: 1, thread_name: String::new(), attributes: None }

@@ -29,6 +29,13 @@ pub struct Incident {
     pub account: OnceCell<Option<Finding>>,
 }
 
+impl Incident {
+    /// Whether the job is not known to have survived it.
+    pub fn is_fatal(&self) -> bool {
+        self.alerted.0 == Severity::Critical
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Watch {
     pub clock: Clock,
@@ -89,8 +96,18 @@ impl Watch {
         self.pressure.state().max(warned.then_some(Severity::Warning)).max(died).max(incident)
     }
 
+    /// Whether it has just died, or had an OOM from which it did not recover.
+    pub fn has_crashed(&self) -> bool {
+        self.fresh_incidents().any(Incident::is_fatal)
+    }
+
+    /// Whether that crash was an OOM, as of the last review.
+    pub fn ended_in_oom(&self) -> bool {
+        self.life == Life::Crashed && self.oom.as_deref().is_some_and(Incident::is_fatal)
+    }
+
     /// An OOM or a death after which the series has not gone on for long.
-    pub fn fresh_incidents(&self) -> impl Iterator<Item = &Incident> {
+    fn fresh_incidents(&self) -> impl Iterator<Item = &Incident> {
         let is_fresh = |incident: &&Incident| self.clock.seconds() - incident.at < CALM.as_secs_f64();
         [self.oom.as_deref(), self.death.as_deref()].into_iter().flatten().filter(is_fresh)
     }
@@ -137,7 +154,8 @@ impl Watch {
             }
             (EventKind::CollectorRecovered, _) => self.note_health(event, series, alerts),
             (kind, _) if *kind == EventKind::Died || event.is_oom() => {
-                advance();
+                // Its ruling takes seconds, so it may follow later samples. That is no step of the clock.
+                self.clock.advance(event.time.max(self.clock.wall()), series.interval());
                 self.trend.refit();
                 self.note_incident(event, series, store, alerts);
             }
@@ -188,8 +206,8 @@ impl Watch {
     }
 
     fn follow_floor(&mut self, at: f64, value: Bytes, peak: Bytes, limit: Option<Bytes>) {
-        // What is freed after an OOM must not erase the leak that led to it.
-        if self.fresh_incidents().next().is_none() {
+        // What is freed in a crash must not erase the leak that led to it.
+        if !self.has_crashed() {
             self.trend.push(Observation {
                 low: self.low(at, value, peak),
                 ceiling: limit.map(Bytes::as_f64),

@@ -3,8 +3,8 @@
 use super::{Case, Rule, leak};
 use crate::analysis::oom;
 use crate::analysis::watch::Incident;
+use crate::model::Finding;
 use crate::model::text::grouped;
-use crate::model::{Finding, Severity};
 
 pub(super) const OOM: Rule = Rule {
     weigh: |case| case.watch.oom.as_deref().map(|incident| weigh(case, incident)),
@@ -18,7 +18,7 @@ pub(super) const DEATH: Rule = Rule {
 
 /// The first to go in the latest start of the job comes first: it took the others with it.
 fn weigh(case: &Case, incident: &Incident) -> f64 {
-    let minor = case.store.is_replaced(case.series) || incident.alerted.0 < Severity::Critical;
+    let minor = case.store.is_replaced(case.series) || !incident.is_fatal();
     let time = incident.event.time.seconds();
     if minor { time - 1e11 } else { -time }
 }

@@ -52,7 +52,7 @@ pub fn message(series: &Series, watch: &Watch, leak: &Leak) -> String {
         None => String::new(),
     };
     let ending = match leak.forecast {
-        _ if watch.life == Life::Crashed && watch.oom.is_some() => " until it ran out of memory".to_owned(),
+        _ if watch.ended_in_oom() => " until it ran out of memory".to_owned(),
         _ if watch.life.is_dead() => " until it died".to_owned(),
         Some(forecast) => format!(": full {}", when(forecast)),
         None => "; no limit is known".to_owned(),

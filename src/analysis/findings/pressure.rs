@@ -17,7 +17,7 @@ fn crossing(case: &Case) -> Option<(Mark, Severity, bool)> {
         return Some((mark, state, true));
     }
     // After an OOM it is no news that memory was full.
-    let mark = gauge.worst.filter(|_| case.watch.life != Life::Crashed || case.watch.oom.is_none())?;
+    let mark = gauge.worst.filter(|_| !case.watch.ended_in_oom())?;
     Some((mark, mark.severity(&case.watch.levels)?, false))
 }
 

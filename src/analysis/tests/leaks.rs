@@ -225,3 +225,21 @@ fn watching_and_loading_give_the_same_findings() {
     assert_eq!(live.found(), [(FindingKind::Leak, 1)]);
     assert_eq!(live.analyst.findings(), Rig::loading(files.concat()).analyst.findings());
 }
+
+#[test]
+fn an_oom_that_the_job_survives_neither_hides_its_leak_nor_ends_it() {
+    let (mut rig, rank) = (Rig::new(), origin(0));
+    for from in (0..400).step_by(20) {
+        rig.play(from..from + 20, leaking);
+        // As under `run`, where it is ruled on ten seconds after it was raised.
+        rig.feed(f64::from(from + 20), &oom(&rank, f64::from(from + 10), true));
+    }
+    rig.review();
+    let (leak, undisturbed) = (rig.finding(FindingKind::Leak), Rig::watching(400, leaking));
+    assert_eq!(leak.bytes_per_s, undisturbed.finding(FindingKind::Leak).bytes_per_s);
+    assert!(leak.message.contains("is leaking") && !rig.analyst.is_dead(FIRST), "{}", leak.message);
+
+    rig.feed(400.0, &Event::new(at(400.0), EventKind::Died, rank));
+    rig.review();
+    assert!(rig.finding(FindingKind::Leak).message.ends_with("until it died"));
+}
