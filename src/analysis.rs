@@ -133,7 +133,7 @@ impl Analyst {
             }
             None => watch.trend.is_steady().then_some(0),
         };
-        let rows = watch.ledger.figures(watch.clock.seconds());
+        let rows = watch.ledger.figures(watch.clock.elapsed());
         rows.map(|row| PhaseFigures { kept_bytes: kept(&row.path), ..row }).collect()
     }
 

@@ -116,6 +116,8 @@ pub struct Boundary<'a> {
     pub mark: &'a PhaseMark,
     pub entering: bool,
     pub at: f64,
+    /// The same moment with the gaps counted, since a phase goes on while no samples come.
+    pub elapsed: f64,
     /// Memory as measured for this very mark.
     pub value: Option<Bytes>,
 }
@@ -160,7 +162,7 @@ impl Ledger {
     pub fn cross(&mut self, boundary: &Boundary) {
         /// Nothing is taken to happen in fewer seconds between two phases.
         const INSTANT: f64 = 0.005;
-        let &Boundary { mark, entering, at, value } = boundary;
+        let &Boundary { mark, entering, at, elapsed, value } = boundary;
         if self.phases.is_empty() {
             self.phases.push(Phase::default());
         }
@@ -175,19 +177,19 @@ impl Ledger {
         self.stretch = Stretch { since: at, level, samples: [None; 2] };
 
         if entering {
-            self.enter(mark, at);
+            self.enter(mark, at, elapsed);
         }
         value.inspect(|&value| self.note_peak(value));
         let left = self.open.iter().rposition(|open| !entering && open.scope == mark.scope);
         if let Some(open) = left.map(|index| self.open.remove(index)) {
-            self.phases[open.phase].seconds += at - open.since;
+            self.phases[open.phase].seconds += elapsed - open.since;
         }
     }
 
-    /// The table's rows, without kept growth. `now` ends the phases that are still open.
-    pub fn figures(&self, now: f64) -> impl Iterator<Item = PhaseFigures> {
+    /// The table's rows, without kept growth. `elapsed` ends the phases that are still open.
+    pub fn figures(&self, elapsed: f64) -> impl Iterator<Item = PhaseFigures> {
         self.phases.iter().enumerate().filter_map(move |(index, phase)| {
-            let open = self.open.iter().filter(|open| open.phase == index).map(|open| now - open.since);
+            let open = self.open.iter().filter(|open| open.phase == index).map(|open| elapsed - open.since);
             Some(PhaseFigures {
                 path: phase.path.clone()?,
                 count: phase.count,
@@ -204,7 +206,7 @@ impl Ledger {
         }
     }
 
-    fn enter(&mut self, mark: &PhaseMark, at: f64) {
+    fn enter(&mut self, mark: &PhaseMark, at: f64, elapsed: f64) {
         let index = self.find_or_add(&mark.path);
         if self.phases[index].entered_this_step {
             self.end_step(at);
@@ -214,7 +216,7 @@ impl Ledger {
         if self.open.len() == MAX_OPEN {
             self.open.remove(0);
         }
-        self.open.push(Open { scope: mark.scope, phase: index, since: at });
+        self.open.push(Open { scope: mark.scope, phase: index, since: elapsed });
         self.latest_phase = index;
     }
 

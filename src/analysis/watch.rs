@@ -139,7 +139,7 @@ impl Watch {
             (kind, Some(mark)) => {
                 let (at, entering) = (advance(), *kind == EventKind::PhaseEnter);
                 let value = event.reading.pressing().filter(|value| self.fresh_marks && value.0 > 0);
-                self.ledger.cross(&Boundary { mark, entering, at, value });
+                self.ledger.cross(&Boundary { mark, entering, at, elapsed: self.clock.elapsed(), value });
                 if let Some(value) = value {
                     self.follow_floor(at, value, value, series.latest.and_then(|latest| latest.limit));
                 }

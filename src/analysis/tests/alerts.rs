@@ -171,3 +171,21 @@ fn a_brief_peak_is_a_spike_unless_it_keeps_coming() {
     let often = Rig::watching(400, |second| if second % 40.0 > 39.0 { 62_000.0 } else { saw(second) });
     assert_eq!(often.found(), []);
 }
+
+#[test]
+fn gaps_move_no_finding_and_count_towards_their_phase() {
+    for gaps in [1, 300] {
+        let (rank, saving) = (origin(0), phase("checkpoint", 1));
+        let stretch = |hour: u32| {
+            let (rank, start) = (Arc::clone(&rank), f64::from(3600 * hour));
+            ticks(0..100).map(move |second| {
+                sample(&rank, start + second, if (start + second - 50.0).abs() < 0.1 { 80_000 } else { 9000 })
+            })
+        };
+        let marks = [saving.enter(at(100.0), &rank), saving.exit(1, at(3600.0), &rank)];
+        let rig = Rig::loading(stretch(0).chain(marks).chain((1..=gaps).flat_map(stretch)));
+        let off_by = rig.finding(FindingKind::Pressure).time.0.abs_diff(at(50.0).0);
+        assert!(off_by < 1_000_000, "{off_by} ns after {gaps} gaps");
+        assert_eq!(rig.analyst.phases(FIRST)[0].time.as_secs_f64().round() as u64, 3500);
+    }
+}
