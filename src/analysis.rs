@@ -4,6 +4,7 @@
 //! writes the findings from that state alone.
 
 mod alert;
+mod attempts;
 mod blame;
 mod cache;
 mod clock;

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
+use super::attempts;
 use super::statistics::median;
 use super::watch::Watch;
-use crate::model::{Pool, SeriesId, SessionId};
-use crate::store::Store;
+use crate::model::{Origin, Pool, SeriesId, SessionId};
+use crate::store::{Series, Store};
 
 /// How many of its neighbours a series is compared with.
 const NEIGHBOURS: usize = 8;
@@ -48,15 +49,13 @@ impl Peers {
         devices
             .sort_by_key(|series| (series.origin.identity.rank, series.origin.device.id, series.first_event));
         *self = Self { groups: Vec::new(), places: vec![None; store.all().len()], measured: devices.len() };
-        let (mut starts, mut groups) = (HashMap::new(), HashMap::new());
+        let (attempts, mut groups) = (attempts_of(&devices), HashMap::new());
         for series in devices {
             let (identity, origin) = (&series.origin.identity, &series.origin);
             let (job, size) = (identity.job_id.as_deref(), identity.world_size);
-            let key = if size > 1 {
-                let earlier = starts.entry((job, size, identity.rank, origin.device.id));
-                Key::Job(job, size, *earlier.and_modify(|count| *count += 1).or_insert(0))
-            } else {
-                Key::Session(&origin.session)
+            let key = match attempts.get(&series.id) {
+                Some(&attempt) => Key::Job(job, size, attempt),
+                None => Key::Session(&origin.session),
             };
             // A rank may have its host memory watched beside its card.
             let group = *groups.entry((key, series.origin.device.is_host())).or_insert_with(|| {
@@ -89,4 +88,14 @@ impl Peers {
                 .map(move |step| members[(place + step * stride) % members.len()])
         })
     }
+}
+
+/// For each of the sorted `devices` that is a rank, how often its job was restarted before.
+fn attempts_of(devices: &[&Series]) -> HashMap<SeriesId, usize> {
+    let mut jobs: HashMap<_, Vec<_>> = HashMap::new();
+    for &series in devices.iter().filter(|series| series.origin.identity.world_size > 1) {
+        let Origin { identity, device, .. } = &*series.origin;
+        jobs.entry((&identity.job_id, identity.world_size, device.is_host())).or_default().push(series);
+    }
+    jobs.values().flat_map(|job| attempts::number(job)).collect()
 }

@@ -95,17 +95,32 @@ fn stepping_this_machines_clock_makes_no_one_silent() {
     assert!(rig.ever_found.is_empty() && rig.alerts.is_empty());
 }
 
+/// The same rank after a restart.
+fn again(number: u32) -> Arc<Origin> {
+    let session = SessionId::Named(format!("again-{number}").into());
+    Arc::new(Origin { session, ..Origin::clone(&rank(number)) })
+}
+
 #[test]
 fn a_restarted_job_is_not_compared_with_its_earlier_self() {
-    let again = |number| {
-        Arc::new(Origin {
-            session: SessionId::Named(format!("again-{number}").into()),
-            ..Origin::clone(&rank(number))
-        })
-    };
+    for skew in [0.0, 300.0, -300.0] {
+        let ranks = [(0, 0.0), (1, 0.0), (8, skew), (9, skew)];
+        for absent in [None, Some(0), Some(9)] {
+            let present = ranks.iter().filter(|(number, _)| Some(*number) != absent);
+            let first = present.flat_map(|&(number, skew)| run(&rank(number), 0..50, skew, false));
+            let second = ranks.iter().flat_map(|&(number, skew)| run(&again(number), 100..400, skew, true));
+            assert_eq!(Rig::loading(first.chain(second)).found(), [], "{skew} {absent:?}");
+        }
+    }
+}
+
+#[test]
+fn a_rank_that_missed_an_attempt_is_judged_among_its_own_peers() {
     let first = [0, 1].map(|number| run(&rank(number), 0..50, 0.0, false));
     let second = [0, 1].map(|number| run(&again(number), 100..400, 0.0, true));
-    assert_eq!(Rig::loading([first.concat(), second.concat()].concat()).found(), []);
+    let found = |odd| Rig::loading([first.concat(), second.concat(), odd].concat()).found();
+    assert_eq!(found(run(&again(2), 98..200, 0.0, false)), [(FindingKind::Died, 2)]);
+    assert_eq!(found(run(&rank(2), 2..50, 0.0, false)), []);
 }
 
 #[test]
