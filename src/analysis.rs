@@ -25,7 +25,7 @@ mod watch;
 
 pub use pressure::would_fire;
 
-use self::findings::Case;
+use self::findings::{Case, Purpose};
 use self::leak::Leak;
 use self::life::Life;
 use self::peers::Peers;
@@ -88,19 +88,23 @@ impl Analyst {
         for (series, life_before) in store.all().iter().zip(lives) {
             alert::review(series, &mut self.watches[series.id.0], life_before, store, now, alerts);
         }
-        let cases = store.all().iter().zip(&self.watches).map(|(series, watch)| Case {
-            series,
-            watch,
-            store,
-            group: self.peers.group_of(series.id),
-        });
-        let findings = findings::write(&cases);
+        let findings = self.write(store, Purpose::Review);
         std::mem::replace(&mut self.findings, findings) != self.findings
     }
 
-    /// The findings of the last review, worst first.
+    /// The findings of the last review, worst first. Of a kind that many series have, only the worst.
     pub fn findings(&self) -> &[Finding] {
         &self.findings
+    }
+
+    /// The same with none left out.
+    pub fn every_finding(&self, store: &Store) -> Vec<Finding> {
+        self.write(store, Purpose::FullList)
+    }
+
+    /// Every finding of a recording, which is judged by its worst moment even while it grows.
+    pub fn retrospect(&self, store: &Store) -> Vec<Finding> {
+        self.write(store, Purpose::Retrospect)
     }
 
     pub fn outlook(&self, series: SeriesId) -> Outlook {
@@ -136,6 +140,16 @@ impl Analyst {
         };
         let rows = watch.ledger.figures(watch.clock.elapsed());
         rows.map(|row| PhaseFigures { kept_bytes: kept(&row.path), ..row }).collect()
+    }
+
+    fn write(&self, store: &Store, purpose: Purpose) -> Vec<Finding> {
+        findings::write(&store.all().iter().zip(&self.watches).map(|(series, watch)| Case {
+            series,
+            watch,
+            store,
+            group: self.peers.group_of(series.id),
+            purpose,
+        }))
     }
 
     /// Takes in new series and changed levels.

@@ -20,7 +20,7 @@ use crate::model::text::grouped;
 use crate::model::{Finding, FindingKind, Pool, Severity};
 use crate::store::{Series, Store};
 
-/// What holds for more series than this is written for the worst of them, and counted for the rest.
+/// What holds for more series than this is counted in the worst finding, and a review lists no more.
 const MOST_OF_A_KIND: usize = 32;
 
 const RULES: [Rule; 11] = [
@@ -44,12 +44,24 @@ struct Rule {
     write: fn(&Case) -> Option<Finding>,
 }
 
+/// What the findings are written for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// The state now, cheap enough to renew every second.
+    Review,
+    /// The same for every series, however many there are.
+    FullList,
+    /// Every series by its worst moment, whether or not it still runs.
+    Retrospect,
+}
+
 /// A series, with all that is known about it.
 pub struct Case<'a> {
     pub series: &'a Series,
     pub watch: &'a Watch,
     pub store: &'a Store,
     pub group: Option<&'a Group>,
+    pub purpose: Purpose,
 }
 
 impl Case<'_> {
@@ -117,15 +129,16 @@ pub fn write<'a>(cases: &(impl Iterator<Item = Case<'a>> + Clone)) -> Vec<Findin
             |case: &Case<'a>| (case.series.origin.identity.rank, &case.series.origin.host, case.series.id);
         found.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then_with(|| place(&a.1).cmp(&place(&b.1))));
         let first = findings.len();
-        for (_, case) in found.iter().take(MOST_OF_A_KIND) {
+        let is_review = found.first().is_some_and(|(_, case)| case.purpose == Purpose::Review);
+        for (_, case) in found.iter().take(if is_review { MOST_OF_A_KIND } else { usize::MAX }) {
             findings.extend((rule.write)(case).map(|finding| (case.store.is_replaced(case.series), finding)));
         }
         if let Some((_, worst)) = findings.get_mut(first).filter(|_| found.len() > MOST_OF_A_KIND) {
             let others = grouped(found.len() as u64 - 1);
             worst.message = format!("{} (and {others} more)", worst.message);
-            worst.evidence.push(format!(
-                "{others} others are in the same state; the first {MOST_OF_A_KIND} are listed"
-            ));
+            let listed =
+                if is_review { format!("; the first {MOST_OF_A_KIND} are listed") } else { String::new() };
+            worst.evidence.push(format!("{others} others are in the same state{listed}"));
         }
     }
     findings.sort_by_key(|(replaced, finding)| {

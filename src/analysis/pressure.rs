@@ -42,8 +42,9 @@ impl Mark {
 pub struct PressureGauge {
     warning: Latch,
     critical: Latch,
-    /// The fullest moment of the whole run.
-    pub worst: Option<Mark>,
+    /// The fullest moment of the whole run, and the highest. They differ where the limit moves.
+    pub fullest: Option<Mark>,
+    highest: Option<Mark>,
     /// The fullest moment since the alert that is up was raised.
     pub episode: Option<Mark>,
 }
@@ -54,13 +55,20 @@ impl PressureGauge {
         self.critical.is_up().then_some(Severity::Critical).or(warning)
     }
 
+    /// The moment of the whole run that passed the worst level, be that a share or a size.
+    pub fn worst(&self, levels: &Levels) -> Option<(Mark, Severity)> {
+        let marks = [self.highest, self.fullest].into_iter().flatten();
+        marks.filter_map(|mark| Some((mark, mark.severity(levels)?))).max_by_key(|(_, passed)| *passed)
+    }
+
     pub fn update(&mut self, mark: Mark, levels: &Levels) {
         for (latch, level) in [(&mut self.warning, levels.warn), (&mut self.critical, levels.critical)] {
             if let Some(level) = level.resolve(mark.limit) {
                 latch.update(mark.value.as_f64(), level.as_f64(), mark.at);
             }
         }
-        self.worst = Some(mark.or_fuller(self.worst));
+        self.fullest = Some(mark.or_fuller(self.fullest));
+        self.highest = self.highest.filter(|highest| highest.value >= mark.value).or(Some(mark));
         self.episode = self.state().map(|_| mark.or_fuller(self.episode));
     }
 

@@ -9,7 +9,7 @@ use clap::{Arg, ArgAction, ArgMatches};
 use super::inputs::{self, Progress};
 use super::{Command, Exit, print};
 use crate::config::{Group, Settings};
-use crate::model::{Bytes, EventKind, Severity, SourceState};
+use crate::model::{Bytes, EventKind, Finding, Severity, SourceState};
 use crate::output::report::{Report, Style};
 use crate::session::{Tracked, TrackerSession};
 use crate::source::follow::{self, Follow};
@@ -54,14 +54,14 @@ struct Verdict {
 }
 
 impl Verdict {
-    fn of(tracked: &Tracked) -> Self {
+    fn of(tracked: &Tracked, findings: &[Finding]) -> Self {
         let measured = tracked.store.all().iter().filter_map(|series| Some((series, series.latest?.limit)));
         let unjudged = measured.clone().filter(|(series, limit)| {
             let levels = tracked.thresholds.of(&series.origin);
             levels.warn.resolve(*limit).or(levels.critical.resolve(*limit)).is_none()
         });
         Self {
-            risky: tracked.analyst.findings().iter().any(|finding| finding.severity >= Severity::Warning),
+            risky: findings.iter().any(|finding| finding.severity >= Severity::Warning),
             unjudged: unjudged.count(),
             measured: measured.count(),
         }
@@ -103,11 +103,12 @@ fn produce(settings: &Settings, json: bool, page: Option<&Path>) -> anyhow::Resu
     let width = print::columns().map_or(100, |columns| columns.clamp(40, 120));
     let style = Style { ascii: settings.ascii, colour: print::has_colour(), width };
     let (printed, html, verdict) = load(settings)?.read(|tracked| {
+        let findings = tracked.analyst.retrospect(&tracked.store);
         let report = Report {
             name: follow::name_of(&settings.follow),
             store: &tracked.store,
             thresholds: &tracked.thresholds,
-            findings: tracked.analyst.findings(),
+            findings: &findings,
             phases: &|series| tracked.analyst.phases(series),
             skipped_lines: tracked.skipped_lines,
             skipped: &tracked.skipped,
@@ -118,7 +119,7 @@ fn produce(settings: &Settings, json: bool, page: Option<&Path>) -> anyhow::Resu
         (
             if json { report.json(settings.ascii) } else { report.text(style) },
             page.map(|_| report.html()),
-            Verdict::of(tracked),
+            Verdict::of(tracked, &findings),
         )
     });
     if let Some((page, html)) = page.zip(html.transpose()?) {

@@ -84,8 +84,9 @@ fn record(settings: &Settings, words: Vec<OsString>, streams: Streams) -> anyhow
     }
     let run = recorder.watch(job, &print::note);
 
-    let account =
-        session.read(|tracked| postmortem::text(&tracked.store, tracked.analyst.findings(), settings.ascii));
+    let account = session.read(|tracked| {
+        postmortem::text(&tracked.store, &tracked.analyst.every_finding(&tracked.store), settings.ascii)
+    });
     let where_to_look = format!("to see the run: stormlog-tui attach {}", run.id);
     match (account, &run.verdict) {
         (Some(account), Some(_)) if run.state != JobState::Exited(0) => {

@@ -24,7 +24,7 @@ fn excess(case: &Case) -> Option<f64> {
 }
 
 fn write(case: &Case) -> Option<Finding> {
-    let (excess, group, worst) = (excess(case)?, case.group?, case.watch.pressure.worst?);
+    let (excess, group, worst) = (excess(case)?, case.group?, case.watch.pressure.fullest?);
     let (own, usual) = (Bytes(case.watch.peaks.usual as u64), Bytes(group.usual_peak? as u64));
     let side = if excess > 0.0 { "above" } else { "below" };
     let message = format!(

@@ -1,6 +1,6 @@
 //! Memory that is, or was, over the warning or critical level.
 
-use super::{Case, Memory, Rule, lines};
+use super::{Case, Memory, Purpose, Rule, lines};
 use crate::analysis::alert::{fullness, level_of};
 use crate::analysis::life::Life;
 use crate::analysis::pressure::Mark;
@@ -12,13 +12,17 @@ pub(super) const RULE: Rule = Rule { weigh, write };
 /// recording or a calm series the fullest moment of the run.
 fn crossing(case: &Case) -> Option<(Mark, Severity, bool)> {
     let gauge = &case.watch.pressure;
-    if let Some((mark, state)) = gauge.episode.zip(gauge.state()).filter(|_| case.watch.life == Life::Running)
-    {
-        return Some((mark, state, true));
-    }
+    let up = gauge.episode.zip(gauge.state()).filter(|_| case.watch.life == Life::Running);
     // After an OOM it is no news that memory was full.
-    let mark = gauge.worst.filter(|_| !case.watch.ended_in_oom())?;
-    Some((mark, mark.severity(&case.watch.levels)?, false))
+    let worst = gauge.worst(&case.watch.levels).filter(|_| !case.watch.ended_in_oom());
+    let is_outdone = |(mark, state): &(Mark, Severity)| {
+        case.purpose == Purpose::Retrospect
+            && worst.is_some_and(|(worst, passed)| (passed, worst.share()) > (*state, mark.share()))
+    };
+    match up.filter(|up| !is_outdone(up)) {
+        Some((mark, state)) => Some((mark, state, true)),
+        None => worst.map(|(mark, passed)| (mark, passed, false)),
+    }
 }
 
 fn weigh(case: &Case) -> Option<f64> {
@@ -40,7 +44,8 @@ fn write(case: &Case) -> Option<Finding> {
         _ => "passed",
     };
     let message = format!("{} {verb} {level}, peaking at {figures}", case.subject());
-    let is_past = !is_up && (case.watch.life == Life::Running || case.store.is_replaced(case.series));
+    let goes_on = case.watch.life == Life::Running && case.purpose != Purpose::Retrospect;
+    let is_past = !is_up && (goes_on || case.store.is_replaced(case.series));
     let room = mark.limit.map(|limit| format!("{} was left at that peak", limit.saturating_sub(mark.value)));
     let source = case
         .series

@@ -189,3 +189,23 @@ fn gaps_move_no_finding_and_count_towards_their_phase() {
         assert_eq!(rig.analyst.phases(FIRST)[0].time.as_secs_f64().round() as u64, 3500);
     }
 }
+
+#[test]
+fn in_retrospect_a_running_job_is_judged_by_its_worst_moment() {
+    for later in [10.0, 85.0] {
+        let rig = Rig::watching(100, |second| percent(if second < 5.0 { 98.0 } else { later }));
+        let findings = rig.analyst.retrospect(&rig.store);
+        assert_eq!((findings[0].kind, findings[0].severity), (FindingKind::Pressure, Critical));
+        assert!(rig.finding(FindingKind::Pressure).severity < Critical);
+    }
+}
+
+#[test]
+fn a_size_that_was_passed_counts_though_a_lower_moment_was_fuller() {
+    let mut squeezed = sample(&origin(0), 1.0, 30_000);
+    squeezed.reading.free = Some(Bytes::gib(4));
+    let mut rig = Rig::loading([sample(&origin(0), 0.0, 60_000), squeezed]);
+    rig.thresholds.levels.warn = Level::Size(Bytes::gib(50));
+    rig.review();
+    assert_eq!(rig.finding(FindingKind::Pressure).time, at(0.0));
+}

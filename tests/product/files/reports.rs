@@ -237,3 +237,33 @@ fn check_says_what_it_could_not_check() {
     let run = home.run(&["report", "--check", &item("runs/healthy")]);
     assert!(run.code == Some(0) && run.stderr.contains("no limit is known for 1 of 1"), "{run:?}");
 }
+
+#[test]
+fn check_gives_the_same_answer_however_soon_after_the_job_it_runs() {
+    let now = jiff::Timestamp::now().as_second() as u64;
+    for ended in [now, now - 3600] {
+        let records = (0..100).map(|second| {
+            let mut record = record(second, if second < 40 { 980 } else { 100 });
+            record["timestamp_ns"] = json!((ended - 99 + second) * 1_000_000_000);
+            record
+        });
+        let home = home_with("run.jsonl", jsonl(records));
+        assert_eq!(home.run(&["report", "--check", "run.jsonl"]).code, Some(2));
+    }
+}
+
+#[test]
+fn every_finding_is_in_the_json_and_counted_in_the_text() {
+    let ooms = (0..64).map(|rank| {
+        let mut oom = record(0, 1);
+        (oom["event_type"], oom["metadata"]) = (json!("error"), json!({ "oom_reason": "x" }));
+        (oom["rank"], oom["world_size"]) = (json!(rank), json!(64));
+        oom
+    });
+    let home = home_with("run.jsonl", jsonl(ooms));
+    assert_eq!(home.run(&["report", "--json", "run.jsonl"]).json()["findings"].as_array().unwrap().len(), 64);
+    let text = home.run(&["report", "run.jsonl"]).stdout;
+    for count in ["(and 63 more)", "and 44 more findings", "And 62 more findings"] {
+        assert!(text.contains(count), "{count}: {text}");
+    }
+}
