@@ -29,6 +29,7 @@ use self::findings::{Case, Purpose};
 use self::leak::Leak;
 use self::life::Life;
 use self::peers::Peers;
+use self::phases::MAX_PHASES;
 use self::watch::Watch;
 use crate::model::{Alert, Event, Finding, Now, Outlook, PhaseFigures, SeriesId, Severity, Thresholds};
 use crate::store::{Recorded, Store};
@@ -140,6 +141,15 @@ impl Analyst {
         };
         let rows = watch.ledger.figures(watch.clock.elapsed());
         rows.map(|row| PhaseFigures { kept_bytes: kept(&row.path), ..row }).collect()
+    }
+
+    /// Says that phases are missing from [`Self::phases`], if any are.
+    pub fn phase_warning(&self) -> Option<String> {
+        self.watches.iter().any(|watch| watch.ledger.overflowed).then(|| {
+            format!(
+                "only the first {MAX_PHASES} phases of a series are listed or blamed; keep step and layer numbers out of their names"
+            )
+        })
     }
 
     fn write(&self, store: &Store, purpose: Purpose) -> Vec<Finding> {

@@ -6,7 +6,7 @@ use super::clock::duration;
 use crate::model::{Bytes, PhaseFigures, PhaseMark};
 
 /// Names that hold a step number would grow without end. Later ones count as no phase.
-const MAX_PHASES: usize = 64;
+pub const MAX_PHASES: usize = 64;
 /// Phases whose exits were lost must not pile up.
 const MAX_OPEN: usize = 32;
 /// A phase's record has at most this many blocks, each of at most `LONGEST_BLOCK` steps.
@@ -135,6 +135,8 @@ pub struct Ledger {
     latest_phase: usize,
     /// Memory at the marks was worked out from the samples, not measured.
     pub estimated: bool,
+    /// There were more than [`MAX_PHASES`].
+    pub overflowed: bool,
 }
 
 impl Ledger {
@@ -225,6 +227,7 @@ impl Ledger {
         let mut likeliest_first = (self.latest_phase + 1..self.phases.len()).chain(1..=self.latest_phase);
         likeliest_first.find(|&index| self.phases[index].path.as_ref() == Some(path)).unwrap_or_else(|| {
             if self.phases.len() > MAX_PHASES {
+                self.overflowed = true;
                 return NO_PHASE;
             }
             self.phases.push(Phase { path: Some(Arc::clone(path)), ..Phase::default() });

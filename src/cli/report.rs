@@ -112,7 +112,7 @@ fn produce(settings: &Settings, json: bool, page: Option<&Path>) -> anyhow::Resu
             phases: &|series| tracked.analyst.phases(series),
             skipped_lines: tracked.skipped_lines,
             skipped: &tracked.skipped,
-            warnings: tracked.warnings(),
+            warnings: tracked.warnings().into_iter().chain(tracked.analyst.phase_warning()).collect(),
             exit_status: exit_status(tracked),
             zone: jiff::tz::TimeZone::system(),
         };

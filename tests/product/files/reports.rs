@@ -267,3 +267,18 @@ fn every_finding_is_in_the_json_and_counted_in_the_text() {
         assert!(text.contains(count), "{count}: {text}");
     }
 }
+
+#[test]
+fn phases_past_the_limit_get_a_warning() {
+    let report = |phases: u64| {
+        let entries = (0..phases).map(|index| {
+            let mut entry = record(index, 1);
+            let scope = json!({ "action": "enter", "path": [format!("layer{index}")], "scope_id": index.to_string() });
+            (entry["event_type"], entry["metadata"]) = (json!("phase_enter"), json!({ "phase_scope": scope }));
+            entry
+        });
+        home_with("run.jsonl", jsonl(entries)).run(&["report", "--json", "run.jsonl"]).json()
+    };
+    assert_eq!(report(64)["warnings"], json!([]));
+    assert!(report(65)["warnings"][0].as_str().unwrap().contains("first 64 phases"));
+}
