@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{folder, segment};
+use crate::format::input;
 use crate::format::manifest::{NAME as FILE, SINK_FORMAT as FORMAT};
 use crate::model::{SessionStatus, SessionSummary, Timestamp};
 
@@ -41,19 +42,27 @@ impl Manifest {
     /// What earlier writers left in `folder`, and the highest index that they used. The segments
     /// are the truth: a broken manifest beside them is rebuilt, and anyone else's is left alone.
     pub fn read(folder: &Path, host: &str) -> io::Result<(Self, u64)> {
-        let mut found = BTreeMap::new();
+        let (mut found, mut last_index) = (BTreeMap::new(), None);
         for entry in fs::read_dir(folder)? {
             let name = entry?.file_name().to_string_lossy().into_owned();
-            found.extend(segment::index_of(&name).map(|index| (index, name)));
+            let Some((index, added)) = segment::parse_name(&name) else { continue };
+            // A compressed segment keeps its index, but it is the user's: never listed or pruned.
+            last_index = last_index.max(Some(index));
+            if added.is_empty() {
+                found.insert(index, name);
+            }
         }
         let old = match fs::read(folder.join(FILE)).map(|bytes| serde_json::from_slice::<Value>(&bytes)) {
             Ok(Ok(old)) if old["schema_version"].as_u64() > Some(VERSION) && old["format"] == FORMAT => {
                 return Err(io::Error::other("a later version of the sink format wrote it"));
             }
-            Ok(Ok(old)) if old["format"] == FORMAT || old["format"].is_null() && !found.is_empty() => old,
-            Ok(Err(_)) if !found.is_empty() => Value::Null,
+            Ok(Ok(old)) if old["format"] == FORMAT || old["format"].is_null() && last_index.is_some() => old,
+            Ok(Err(_)) if last_index.is_some() => Value::Null,
             Ok(_) => return Err(io::Error::other(format!("its {FILE} is not a sink's"))),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Value::Null,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                let compressed = input::find(folder, FILE).and_then(|path| input::read_json(&path).ok());
+                compressed.filter(|old: &Value| old["format"] == FORMAT).unwrap_or_default()
+            }
             Err(error) => return Err(error),
         };
         let items = |key: &str| old[key].as_array().into_iter().flatten();
@@ -66,7 +75,6 @@ impl Manifest {
         }
         let listed = items("segments").filter_map(|item| Entry::deserialize(item).ok());
         let mut listed: BTreeMap<_, _> = listed.map(|entry| (entry.filename.clone(), entry)).collect();
-        let last_index = found.keys().next_back().copied().unwrap_or(0);
         for filename in found.into_values() {
             let (path, mut entry) = (folder.join(&filename), listed.remove(&filename).unwrap_or_default());
             let size_bytes = fs::metadata(&path)?.len();
@@ -75,7 +83,7 @@ impl Manifest {
             }
             manifest.segments.push_back(Entry { filename, size_bytes, closed: true, ..entry });
         }
-        Ok((manifest, last_index))
+        Ok((manifest, last_index.unwrap_or(0)))
     }
 
     pub fn session_count(&self) -> usize {

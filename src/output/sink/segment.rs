@@ -13,10 +13,10 @@ use super::manifest::Entry;
 /// As often as the package syncs.
 const SYNC_EVERY: Duration = Duration::from_secs(2);
 
-/// The index in a segment's file name.
-pub fn index_of(filename: &str) -> Option<u64> {
-    let digits = filename.strip_prefix("segment-")?.strip_suffix(".jsonl")?;
-    digits.parse().ok().filter(|index| *index < u64::MAX / 2)
+/// The index in a segment's file name, and whatever compression or rotation has added to that name.
+pub fn parse_name(filename: &str) -> Option<(u64, &str)> {
+    let (digits, added) = filename.strip_prefix("segment-")?.split_once(".jsonl")?;
+    Some((digits.parse().ok().filter(|index| *index < u64::MAX / 2)?, added))
 }
 
 pub struct Segment {

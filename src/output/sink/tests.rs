@@ -92,6 +92,28 @@ fn reopening_interrupts_the_running_session_and_leaves_a_torn_line_alone() {
 }
 
 #[test]
+fn what_was_compressed_keeps_its_numbers_and_sessions_and_is_never_pruned() {
+    let (folder, first) = (tempfile::tempdir().unwrap(), session());
+    let mut sink = open(folder.path(), Bytes::gib(1), &first).unwrap();
+    sink.note_session(&first).unwrap();
+    sink.append(&samples(0..3)).unwrap();
+    drop(sink);
+    for name in ["segment-000001.jsonl", "manifest.json"] {
+        let packed = fs::File::create(folder.path().join(format!("{name}.gz"))).unwrap();
+        let mut packed = flate2::write::GzEncoder::new(packed, flate2::Compression::fast());
+        io::copy(&mut fs::File::open(folder.path().join(name)).unwrap(), &mut packed).unwrap();
+        fs::remove_file(folder.path().join(name)).unwrap();
+    }
+
+    let mut sink = open(folder.path(), Bytes::kib(32), &session()).unwrap();
+    let reopened = manifest(folder.path());
+    assert_eq!(reopened["segments"][0]["filename"], "segment-000002.jsonl");
+    assert_eq!(reopened["sessions"][0]["session_id"], first.session_id);
+    sink.append(&samples(3..200)).unwrap();
+    assert!(sink.turnover().1 > 0 && folder.path().join("segment-000001.jsonl.gz").exists());
+}
+
+#[test]
 fn a_session_is_marked_incomplete_even_when_no_new_file_can_be_made() {
     let (folder, own) = (tempfile::tempdir().unwrap(), session());
     let mut sink = open(folder.path(), Bytes::gib(1), &own).unwrap();
