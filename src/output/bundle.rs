@@ -4,15 +4,15 @@ mod graph;
 
 use std::ffi::OsStr;
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use jiff::tz::TimeZone;
 use serde_json::{Map, Value, json};
 
+use super::export::{self, Format};
 use crate::config::Settings;
-use crate::format::encode::write_record;
 use crate::format::pprof::Profile;
 use crate::format::probe::Exception;
 use crate::model::{Bytes, Event, SessionSummary, Timestamp};
@@ -79,7 +79,7 @@ impl Shelf {
             fs::rename(draft.path(), &path)
         });
         written.map_err(|error| self.complaint(&error))?;
-        self.prune(&path);
+        self.prune(&path, cover.reason != SNAPSHOT);
         Ok(path)
     }
 
@@ -90,17 +90,17 @@ impl Shelf {
         )
     }
 
-    /// Deletes the oldest bundles, snapshots before OOMs, but never `newest`.
-    fn prune(&self, newest: &Path) {
+    /// Deletes the oldest bundles, snapshots before OOMs, but never `newest`. Only an OOM pushes out an OOM.
+    fn prune(&self, newest: &Path, newest_is_oom: bool) {
         let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
         let mut bundles: Vec<_> =
             entries.filter_map(|entry| Some((age_order(&entry)?, entry.path()))).collect();
         bundles.sort();
         let sizes: Vec<_> = bundles.iter().map(|(_, path)| size_on_disk(path)).collect();
         let (mut count, mut held) = (bundles.len(), sizes.iter().sum::<u64>());
-        for ((_, path), size) in bundles.iter().zip(sizes) {
-            if (count > self.keep || held > self.max.0) && path != newest && fs::remove_dir_all(path).is_ok()
-            {
+        for (((is_oom, _), path), size) in bundles.iter().zip(sizes) {
+            let may_go = path != newest && (newest_is_oom || !is_oom);
+            if (count > self.keep || held > self.max.0) && may_go && fs::remove_dir_all(path).is_ok() {
                 (count, held) = (count - 1, held - size);
             }
         }
@@ -120,7 +120,9 @@ fn fill(folder: &Path, name: &str, cover: &Cover, events: &[Event]) -> io::Resul
     let save = |file: &str, value: &Value| {
         atomic::write(&folder.join(file), |out| Ok(serde_json::to_writer_pretty(out, value)?))
     };
-    atomic::write(&folder.join("events.json"), |out| write_events(events, out))?;
+    export::write(&folder.join("events.json"), Format::Json, |exporter| {
+        events.iter().try_for_each(|event| exporter.write(event))
+    })?;
     let with_session = |mut object: Value| {
         object["reason"] = cover.reason.into();
         object["backend"] = cover.backend.into();
@@ -160,18 +162,6 @@ fn fill(folder: &Path, name: &str, cover: &Cover, events: &[Event]) -> io::Resul
     manifest["event_count"] = events.len().into();
     manifest["files"] = files.into();
     save("manifest.json", &with_session(manifest))
-}
-
-fn write_events(events: &[Event], out: &mut dyn Write) -> io::Result<()> {
-    let mut record = b"[".to_vec();
-    for (index, event) in events.iter().enumerate() {
-        record.extend_from_slice(if index == 0 { b"\n" } else { b",\n" });
-        write_record(event, &mut record);
-        out.write_all(&record)?;
-        record.clear();
-    }
-    record.extend_from_slice(b"\n]\n");
-    out.write_all(&record)
 }
 
 /// Copies the profiles in under the package's names, and gives the manifest's keys for them.
@@ -248,6 +238,14 @@ mod tests {
             fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path()).collect();
         left.sort();
         assert_eq!(left, [newest, renamed, stranger]);
+    }
+
+    #[test]
+    fn a_snapshot_pushes_out_only_snapshots() {
+        let folder = tempfile::tempdir().unwrap();
+        let shelf = Shelf { folder: folder.path().into(), keep: 1, max: Bytes(1) };
+        let paths = ["oom", SNAPSHOT, SNAPSHOT].map(|reason| put(&shelf, reason, &[]));
+        assert_eq!(paths.map(|path| path.exists()), [true, false, true]);
     }
 
     #[test]
