@@ -12,7 +12,7 @@ use super::pump::Pump;
 use crate::format::bundle::Failure;
 use crate::format::decode::Batch;
 use crate::format::input::EXPECTED;
-use crate::model::{Event, Origin, SessionId, SkippedLine, Timestamp};
+use crate::model::{Event, Origin, Pool, SessionId, SkippedLine, Timestamp};
 
 /// A bundle is written within this time of the OOM event that it is about.
 const BUNDLE_DELAY: Duration = Duration::from_secs(10);
@@ -96,10 +96,13 @@ impl Reader {
     }
 }
 
-/// Bundles and exports beside a sink repeat its events. This knows up to when each session of each
-/// rank has been read from them, or that it comes from JSONL, which is read to its end.
+/// Bundles and exports beside a sink repeat its events. This knows up to when each memory of each
+/// session has been read from them, or that it comes from JSONL, which is read to its end.
 #[derive(Default)]
-pub struct Copies(HashMap<(SessionId, u32), Timestamp>);
+pub struct Copies(HashMap<SeriesKey, Timestamp>);
+
+/// Session, rank, pool and device index.
+type SeriesKey = (SessionId, u32, Pool, i32);
 
 impl Copies {
     /// What a file of copies that is read now must leave out.
@@ -111,7 +114,7 @@ impl Copies {
     }
 
     pub fn has_session(&self, id: &str) -> bool {
-        self.0.keys().any(|(session, _)| session.name() == Some(id))
+        self.0.keys().any(|(session, ..)| session.name() == Some(id))
     }
 
     /// Drops the events that `earlier` covers, and notes the others.
@@ -125,8 +128,8 @@ impl Copies {
         });
     }
 
-    fn key(origin: &Origin) -> (SessionId, u32) {
-        (origin.session.clone(), origin.identity.rank)
+    fn key(origin: &Origin) -> SeriesKey {
+        (origin.session.clone(), origin.identity.rank, origin.device.pool, origin.device.id)
     }
 }
 

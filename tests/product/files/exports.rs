@@ -124,3 +124,22 @@ fn the_first_version_of_our_records_still_opens() {
     assert_eq!(exported(&home, &[fixture]), stored);
     assert_eq!(home.run(&["report", "--json", fixture]).json()["limits"][0]["limit_bytes"], 1000);
 }
+
+#[test]
+fn exports_of_different_devices_of_one_session_add_up() {
+    let records = (0..6).map(|index| {
+        let mut record = record(index / 2, 100);
+        record["device_id"] = json!(index % 2);
+        record
+    });
+    let whole = jsonl(records);
+    for first in ["parts/0.csv", "parts/0.jsonl"] {
+        let home = home_with("run.jsonl", &whole);
+        std::fs::create_dir(home.path("parts")).unwrap();
+        for (device, name) in [("0", first), ("1", "parts/1.csv"), ("1", "parts/1-again.json")] {
+            assert_eq!(home.run(&["export", "run.jsonl", "--device", device, "-o", name]).code, Some(0));
+        }
+        let report = home.run(&["report", "--json", "parts"]).json();
+        assert_eq!((&report["events"], report["devices"].as_array().unwrap().len()), (&json!(6), 2));
+    }
+}
