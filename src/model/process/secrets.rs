@@ -1,5 +1,7 @@
 //! Masks passwords, tokens and keys in command lines, which end up on shared screens and in bug reports.
 
+use std::ops::Range;
+
 use super::Process;
 
 const MASK: &str = "***";
@@ -57,6 +59,10 @@ const PREFIXES: [&str; 18] = [
 ];
 /// Hosts on which the path of an address is itself the secret.
 const HOOK_HOSTS: [&str; 3] = ["hooks.slack.com/", "discord.com/api/webhooks/", "webhook.office.com/"];
+/// Words that stand before the secret, in any letter case.
+const SCHEMES: [&str; 3] = ["bearer ", "basic ", "token "];
+/// Headers whose whole value is secret, whatever its scheme.
+const HEADERS: [&str; 2] = ["authorization", "cookie"];
 
 impl Process {
     /// The arguments as one line that a shell would read, with secrets masked.
@@ -70,6 +76,8 @@ impl Process {
                 Some((name, _)) if name.chars().all(is_in_name) && is_secret_name(name) => {
                     format!("{name}={MASK}")
                 }
+                Some((name, login)) if announces_login(name) => format!("{name}={}", mask_login(login)),
+                _ if announces_login(previous) => mask_login(argument),
                 _ => Self::mask_secrets(argument),
             };
             // A program that has set its own title has one argument, with spaces in it.
@@ -94,7 +102,8 @@ impl Process {
             let (word, after) =
                 from_word.split_at(from_word.find(|c| !is_in_name(c)).unwrap_or(from_word.len()));
             masked.extend([before, if is_token(word) { MASK } else { word }]);
-            rest = match secret_after(word, after) {
+            let in_query = before.ends_with(['?', '&']) && !before.ends_with("&&");
+            rest = match password_after(word, after).or_else(|| secret_after(word, after, in_query)) {
                 Some(secret) => {
                     masked.extend([&after[..secret.start], MASK]);
                     &after[secret.end..]
@@ -126,6 +135,38 @@ fn announces_secret(word: &str) -> bool {
         || word.eq_ignore_ascii_case("bearer")
 }
 
+/// Whether the next word may be `user:password`, as after curl's `-u`, `-sSu` or `--proxy-user`.
+fn announces_login(word: &str) -> bool {
+    match word.strip_prefix('-') {
+        Some(long) if long.starts_with('-') => long.ends_with("-user") && long.chars().all(is_in_name),
+        Some("gpu" | "cpu" | "tpu") | None => false,
+        Some(short) => short.ends_with(['u', 'U']) && short.chars().all(|c| c.is_ascii_alphabetic()),
+    }
+}
+
+/// Where the password starts in `user:password`. An address, a path or `uid:gid` has none.
+fn password_start(login: &str) -> Option<usize> {
+    let (user, password) = login.split_once(':')?;
+    let is_uid = !user.is_empty() && user.chars().all(|c| c.is_ascii_digit());
+    let is_user = !is_uid && user.chars().all(|c| c.is_alphanumeric() || "_-.@+\\$".contains(c));
+    (is_user && !password.is_empty() && !password.starts_with("//")).then_some(user.len() + 1)
+}
+
+fn mask_login(login: &str) -> String {
+    let (kept, mask) = password_start(login).map_or((login, ""), |start| (&login[..start], MASK));
+    Process::mask_secrets(kept) + mask
+}
+
+/// Where in `after` the password lies, if `word` is an option that takes a login.
+fn password_after(word: &str, after: &str) -> Option<Range<usize>> {
+    let is_glued = word.starts_with("-u") && after.starts_with(':');
+    if !(is_glued || announces_login(word) && after.starts_with([' ', '='])) {
+        return None;
+    }
+    let login = value_in(after, after.trim_start_matches([' ', '=']), ends_word)?;
+    Some(login.start + password_start(&after[login.clone()])?..login.end)
+}
+
 fn is_token(word: &str) -> bool {
     let is_random = |rest: &str| {
         rest.len() >= 12 && rest.contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase())
@@ -133,12 +174,8 @@ fn is_token(word: &str) -> bool {
     PREFIXES.iter().filter_map(|prefix| word.strip_prefix(prefix)).any(is_random)
 }
 
-/// Where in `after` the secret lies that `word` introduces.
-fn secret_after(word: &str, after: &str) -> Option<std::ops::Range<usize>> {
-    let until = |start: usize, ends: &dyn Fn(char) -> bool| {
-        start..after[start..].find(ends).map_or(after.len(), |at| start + at)
-    };
-    let ends_word = |c: char| c.is_whitespace() || matches!(c, '"' | '\'');
+/// Where in `after` the secret lies that `word` introduces. In an address's query, `&` ends it.
+fn secret_after(word: &str, after: &str, in_query: bool) -> Option<Range<usize>> {
     if let Some(address) = after.strip_prefix("://") {
         let address = &address[..address.find(ends_word).unwrap_or(address.len())];
         if let Some(path) = HOOK_HOSTS.iter().find_map(|host| Some(address.find(host)? + host.len())) {
@@ -157,15 +194,32 @@ fn secret_after(word: &str, after: &str) -> Option<std::ops::Range<usize>> {
         }
         _ => return None,
     };
-    let value =
-        ["Bearer ", "Basic ", "token "].iter().find_map(|scheme| value.strip_prefix(scheme)).unwrap_or(value);
-    let value = value.trim_start_matches('\\');
-    let start = after.len() - value.len();
-    let secret = match value.chars().next()? {
-        quote @ ('"' | '\'') => until(start + 1, &|c| c == quote),
-        _ => until(start, &|c| ends_word(c) || c == '&'),
+    let scheme = SCHEMES
+        .iter()
+        .find(|scheme| value.get(..scheme.len()).is_some_and(|start| start.eq_ignore_ascii_case(scheme)));
+    let value = value[scheme.map_or(0, |scheme| scheme.len())..].trim_start_matches(' ');
+    let is_header =
+        unquoted.starts_with(':') && HEADERS.iter().any(|name| word.to_ascii_lowercase().ends_with(name));
+    value_in(after, value, |c| match c {
+        ' ' => !is_header,
+        '&' => in_query,
+        _ => ends_word(c),
+    })
+}
+
+/// Where in `text` the value lies that begins its tail: within its quotes, or else up to what `ends` it.
+fn value_in(text: &str, tail: &str, ends: impl Fn(char) -> bool) -> Option<Range<usize>> {
+    let tail = tail.trim_start_matches('\\');
+    let (value, end) = match tail.chars().next()? {
+        quote @ ('"' | '\'') => (&tail[1..], tail[1..].find(quote)),
+        _ => (tail, tail.find(ends)),
     };
-    Some(secret).filter(|secret| !secret.is_empty())
+    let start = text.len() - value.len();
+    Some(start..start + end.unwrap_or(value.len())).filter(|value| !value.is_empty())
+}
+
+fn ends_word(character: char) -> bool {
+    character.is_whitespace() || matches!(character, '"' | '\'')
 }
 
 #[cfg(test)]
@@ -194,6 +248,17 @@ mod tests {
             "git clone https://hunter2@example.org/repo",
             "get https://example.org/a?X-Amz-Signature=hunter2&b=1",
             "curl -H 'Authorization: Bearer hunter2'",
+            "curl -H 'authorization: bearer hunter2'",
+            "curl -H 'Authorization: Token hunter2'",
+            "curl -H 'Proxy-Authorization: Negotiate hunter2'",
+            "curl -H 'X-Auth: TOKEN hunter2'",
+            "curl -H 'Cookie: theme=dark; id=hunter2'",
+            "curl -u bob:hunter2",
+            "curl -sSu 'bob@example.org:a hunter2'",
+            "curl -ubob:hunter2",
+            "curl --proxy-user=bob:hunter2",
+            "sh -c 'curl --user :hunter2 example.org'",
+            "sh -c 'cd /&&DB_PASSWORD=ab&hunter2 python'",
             "train.py --config '{\"api_key\": \"hunter2\"}'",
             "train.py --login hf_hunter2abcdefghijklmnop",
             "notify https://hooks.slack.com/services/T0/B0/hunter2",
@@ -212,8 +277,14 @@ mod tests {
             "python -m sk-learn --keys a,b --data s3://bucket/key/part@1 --monkey 3",
             "python train.py --use-auth-token --epochs 3 --url http://host:8080/a@b",
             "python -c 'import torch'",
+            "python -u train.py -gpu cuda:0 --at 10:30",
+            "docker run -u 1000:1000 --user root image:tag",
+            "pip install -U git+https://example.org/a",
         ] {
             assert_eq!(line(command), command);
+        }
+        for text in ["python -u train.py --device cuda:0", "get https://example.org/a?sig=***&page=2"] {
+            assert_eq!(Process::mask_secrets(text), text);
         }
     }
 
@@ -222,7 +293,7 @@ mod tests {
 
         #[test]
         fn a_secret_stays_hidden_among_any_other_arguments(
-            noise in prop::collection::vec("(--|token|key|://|[=:@/'\" \\\\é]|\\PC){0,8}", 0..5),
+            noise in prop::collection::vec("(--|-u|token|key|cookie|://|[=:@/'\" \\\\é]|\\PC){0,8}", 0..5),
         ) {
             let arguments = [noise.clone(), vec!["--api-key".to_owned(), "hunter2".to_owned()], noise].concat();
             prop_assert!(!Process::command_line(&arguments).contains("hunter2"));
