@@ -61,6 +61,8 @@ struct Case<'a> {
     /// The memory that ran out, and its last point before the event.
     series: &'a Series,
     last: Option<Point>,
+    /// Whether that is a sample, rather than the top of a stretch whose samples were thinned away.
+    last_is_exact: bool,
     witnessed: Witnessed,
     exception_type: &'a str,
     message: &'a str,
@@ -69,8 +71,14 @@ struct Case<'a> {
 }
 
 /// The `oom` finding for an event that [`Event::is_oom`], or the `died` one for a `died` event.
-/// `leak` is the series' leak finding, if it has one.
-pub fn explain(event: &Event, series: &Series, store: &Store, leak: Option<&Finding>) -> Option<Finding> {
+/// `last` is the series' last sample before it, and `leak` its leak finding, if it has one.
+pub fn explain(
+    event: &Event,
+    last: Option<Point>,
+    series: &Series,
+    store: &Store,
+    leak: Option<&Finding>,
+) -> Option<Finding> {
     let died = event.kind == EventKind::Died;
     if !died && !event.is_oom() {
         return None;
@@ -90,12 +98,14 @@ pub fn explain(event: &Event, series: &Series, store: &Store, leak: Option<&Find
     figures.requested = witnessed.requested.or(figures.requested).filter(|_| !died);
 
     let short = memory_that_ran_out(cause, series, store);
-    let last = short.history.at(event.time).map(|(point, _)| point);
+    let kept = last.filter(|_| short.id == series.id).map(|point| (point, true));
+    let last = kept.or_else(|| short.history.at(event.time));
     let leak = leak.filter(|_| short.id == series.id);
     let facts = Case {
         origin: &event.origin,
         series: short,
-        last,
+        last: last.map(|(point, _)| point),
+        last_is_exact: last.is_some_and(|(_, is_exact)| is_exact),
         witnessed,
         exception_type,
         message,
@@ -215,6 +225,13 @@ impl Case<'_> {
     fn last_reading(&self) -> Option<String> {
         let last = self.last?;
         let device = &self.series.origin.device;
+        if !self.last_is_exact {
+            return Some(format!(
+                "Around that time, {} had up to {} in use",
+                device.label(),
+                size(last.pressing())
+            ));
+        }
         let mut line = format!("Last sample of {}: {} in use", device.label(), size(last.pressing()));
         if let Some(limit) = last.limit {
             let source = device.limit_source.as_ref().map(|source| format!(", set by {source}"));

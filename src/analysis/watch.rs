@@ -21,6 +21,8 @@ use crate::store::{Point, Series, Store};
 pub struct Incident {
     pub event: Event,
     pub at: f64,
+    /// The last sample before it, which history may thin away.
+    pub last: Option<Point>,
     /// How many such events there were.
     pub count: u64,
     /// The last alert about it, and when that was.
@@ -241,11 +243,13 @@ impl Watch {
             _ => (AlertKind::Oom, &mut self.oom),
         };
         let at = self.clock.seconds();
-        let (count, mut alerted) = slot.as_ref().map_or((0, None), |last| (last.count, Some(last.alerted)));
+        let last = series.history.at(event.time).filter(|(_, is_exact)| *is_exact).map(|(point, _)| point);
+        let (count, mut alerted) =
+            slot.as_ref().map_or((0, None), |before| (before.count, Some(before.alerted)));
         // A job that retries can fail many times a second. That is one alert, unless it gets worse.
         alerted = alerted.filter(|(_, since)| at - since < CALM.as_secs_f64());
         if alerted.is_none_or(|(severity, _)| severity < Severity::Critical)
-            && let Some(account) = oom::explain(event, series, store, None)
+            && let Some(account) = oom::explain(event, last, series, store, None)
             && alerted.is_none_or(|(severity, _)| severity < account.severity)
         {
             alerted = Some((account.severity, at));
@@ -254,7 +258,7 @@ impl Watch {
         }
         let alerted = alerted.unwrap_or((Severity::Critical, at));
         let incident =
-            Incident { event: event.clone(), at, count: count + 1, alerted, account: OnceCell::new() };
+            Incident { event: event.clone(), at, last, count: count + 1, alerted, account: OnceCell::new() };
         *slot = Some(Box::new(incident));
     }
 }

@@ -116,7 +116,8 @@ mod tests {
         let metadata = json!({ "oom_reason": "x", "exception_message": "out of memory \x1b[2J 語" });
         let event = Event::new(at(31.0), EventKind::Error, rank).with_metadata(&metadata);
         let series = store.record(&event, now_at(0.0), true).unwrap().series;
-        let finding = crate::analysis::oom::explain(&event, store.series(series), &store, None).unwrap();
+        let finding =
+            crate::analysis::oom::explain(&event, None, store.series(series), &store, None).unwrap();
 
         let account = text(&store, &[finding], true).unwrap();
         assert!(account.contains("out of memory ?[2J ?\n"), "{account}");

@@ -14,7 +14,7 @@ pub use text::Style;
 
 use crate::model::text::{count, percent, span};
 use crate::model::{
-    Bytes, Finding, PhaseFigures, Pool, SeriesId, SessionStatus, Severity, SkippedLine, Thresholds, Timestamp,
+    Finding, PhaseFigures, Pool, SeriesId, SessionStatus, Severity, SkippedLine, Thresholds, Timestamp,
 };
 use crate::store::{Series, SessionLog, Store};
 
@@ -53,7 +53,7 @@ impl<'a> Report<'a> {
         }
         let mut series: Vec<_> = self.store.all().iter().collect();
         series.sort_by_cached_key(|series| {
-            let fullness = peak_share(series).map(|share| (share * 1e6) as u64);
+            let fullness = series.peak_share().map(|share| (share * 1e6) as u64);
             let peak = series.totals.map(|totals| totals.peak);
             (
                 worst.get(&series.id).copied().unwrap_or(usize::MAX),
@@ -79,7 +79,7 @@ impl<'a> Report<'a> {
         }
         let measured = self.store.all().iter().filter_map(|series| Some((series, series.totals?.peak)));
         let fullest = measured.min_by_key(|(series, peak)| {
-            (series.origin.device.pool, Reverse((peak_share(series).map(f64::to_bits), *peak)))
+            (series.origin.device.pool, Reverse((series.peak_share().map(f64::to_bits), *peak)))
         });
         let unstopped = self.store.sessions().iter().filter(|session| {
             session.events > 0 && !session.stopped && session.status() != SessionStatus::Completed
@@ -96,7 +96,7 @@ impl<'a> Report<'a> {
             let and = doubt.map(|doubt| format!(", and {doubt}")).unwrap_or_default();
             return (Some(Severity::Info), format!("The recording holds no measured memory{and}"));
         };
-        let share = peak_share(series).map_or("with no limit known".to_owned(), |share| {
+        let share = series.peak_share().map_or("with no limit known".to_owned(), |share| {
             format!("{} of its limit", percent(Some(share)))
         });
         let subject = series.origin.subject();
@@ -147,17 +147,6 @@ impl<'a> Report<'a> {
             if self.store.duration().as_secs() > 20 * 3600 { DATE_AND_TIME } else { "%H:%M:%S" },
         )
     }
-}
-
-/// The limit that held when the series peaked. Neighbours on the card move it.
-fn limit_at_peak(series: &Series) -> Option<Bytes> {
-    let then = series.history.at(series.totals?.peak_time).and_then(|(point, _)| point.limit);
-    then.or(series.latest?.limit)
-}
-
-/// How full the series was at its peak, where 1 is the limit of that moment.
-fn peak_share(series: &Series) -> Option<f64> {
-    series.totals?.peak.share_of(limit_at_peak(series)?)
 }
 
 /// What a series is called in a title: `rank 3 · node-a · cuda:3`.

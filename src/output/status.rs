@@ -212,9 +212,7 @@ impl Memory {
             allocated_bytes: reading.allocated,
             reserved_bytes: reading.pool(),
             percent: share.map(|share| rounded(share * 100.0, 2)),
-            peak_percent: peak
-                .zip(limit)
-                .and_then(|(peak, limit)| Some(rounded(peak.share_of(limit)? * 100.0, 2))),
+            peak_percent: series.peak_share().map(|share| rounded(share * 100.0, 2)),
             pressure: share.map(Pressure::at),
             approximate: extras.approximate,
             unified: device.unified,

@@ -26,6 +26,7 @@ pub struct Totals {
     pub minimum: Bytes,
     pub peak: Bytes,
     pub peak_time: Timestamp,
+    peak_limit: Option<Bytes>,
     sum: u128,
 }
 
@@ -105,6 +106,16 @@ impl Series {
     pub fn is_stale(&self, now: Now) -> bool {
         let delay = if self.origin.is_ours() { Duration::from_millis(250) } else { PACKAGE_FLUSH };
         self.age(now).is_some_and(|age| age > 3 * self.interval() + delay)
+    }
+
+    /// The limit that held at its peak. Neighbours on the card move it.
+    pub fn limit_at_peak(&self) -> Option<Bytes> {
+        self.totals?.peak_limit.or(self.latest?.limit)
+    }
+
+    /// How full it was at its peak, where 1 is the limit of that moment.
+    pub fn peak_share(&self) -> Option<f64> {
+        self.totals?.peak.share_of(self.limit_at_peak()?)
     }
 
     /// From 0 (none) to 1, where the allocator gives the figures.
@@ -199,13 +210,14 @@ impl Series {
             minimum: pressing,
             peak: top,
             peak_time: time,
+            peak_limit: point.limit,
             sum: 0,
         });
         totals.points += 1;
         totals.sum += u128::from(pressing.0);
         totals.minimum = totals.minimum.min(pressing);
         if top > totals.peak {
-            (totals.peak, totals.peak_time) = (top, time);
+            (totals.peak, totals.peak_time, totals.peak_limit) = (top, time, point.limit);
         }
         if !Arc::ptr_eq(&self.origin, &event.origin) {
             self.origin = Arc::clone(&event.origin);

@@ -24,7 +24,8 @@ fn weigh(case: &Case, incident: &Incident) -> f64 {
 }
 
 fn write(case: &Case, incident: &Incident) -> Option<Finding> {
-    let explain = || oom::explain(&incident.event, case.series, case.store, leak::write(case).as_ref());
+    let explain =
+        || oom::explain(&incident.event, incident.last, case.series, case.store, leak::write(case).as_ref());
     let mut finding = incident.account.get_or_init(explain).clone()?;
     if incident.count > 1 {
         finding.evidence.push(format!("this is the last of {} such events", grouped(incident.count)));

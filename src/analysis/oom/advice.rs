@@ -135,7 +135,8 @@ fn death(case: &Case) -> Vec<String> {
         _ if ending.contains("SIG") => "Run it with PYTHONFAULTHANDLER=1 to see where it crashes.",
         _ => "Read the end of the job's output for the error.",
     };
-    let share = case.last.and_then(|last| last.share()).filter(|share| *share > NEARLY_FULL);
+    let share =
+        case.last.and_then(|last| last.share()).filter(|share| case.last_is_exact && *share > NEARLY_FULL);
     let full =
         share.map(|share| format!("Memory was {} full, so it may have played a part.", percent(Some(share))));
     [Some(lead.to_owned()), full, leak(case)].into_iter().flatten().collect()

@@ -22,7 +22,7 @@ fn finding(metadata: &Value) -> Finding {
     store.record(&sample(&rank, 0.0, 70 << 10), now_at(0.0), true);
     let event = Event::new(at(1.0), EventKind::Error, rank).with_metadata(metadata);
     let series = store.record(&event, now_at(1.0), true).unwrap().series;
-    explain(&event, store.series(series), &store, None).unwrap()
+    explain(&event, None, store.series(series), &store, None).unwrap()
 }
 
 fn raised(message: &str) -> Finding {

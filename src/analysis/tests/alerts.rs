@@ -209,3 +209,23 @@ fn a_size_that_was_passed_counts_though_a_lower_moment_was_fuller() {
     rig.review();
     assert_eq!(rig.finding(FindingKind::Pressure).time, at(0.0));
 }
+
+#[test]
+fn the_peaks_limit_and_the_sample_before_an_oom_outlast_their_history() {
+    let (mut rig, rank) = (Rig { store: Store::new(Bytes::kib(16)), ..Rig::new() }, origin(0));
+    for second in ticks(0..3000) {
+        let is_peak = (100.0..100.5).contains(&second);
+        let mut event = sample(&rank, second, if is_peak { 30 << 10 } else { 10 << 10 });
+        event.reading.free = event.reading.free.filter(|_| !is_peak).or(Some(Bytes::mib(512)));
+        rig.record(&event, false);
+        if (101.0..101.5).contains(&second) {
+            rig.record(&oom(&rank, 101.1, true), false);
+        }
+    }
+    rig.review();
+    let series = rig.store.series(FIRST);
+    assert!(!series.history.at(at(101.0)).unwrap().1, "its samples were thinned away");
+    assert_eq!((series.limit_at_peak(), series.peak_share()), (Some(Bytes::gib(31)), Some(30.0 / 31.0)));
+    let evidence = &rig.finding(FindingKind::Oom).evidence;
+    assert!(evidence[0].starts_with("Last sample of cuda:0: 10.0 GiB in use of 80.0 GiB"), "{evidence:?}");
+}

@@ -189,8 +189,7 @@ fn when_fragmented(framework: Framework) -> &'static str {
 
 /// What holds whether or not a flag is up.
 fn otherwise(series: &Series, is_all_well: bool) -> Option<String> {
-    let peak =
-        series.totals.zip(series.latest).and_then(|(totals, latest)| totals.peak.share_of(latest.limit?));
+    let peak = series.peak_share();
     if series.health != Health::Healthy {
         Some(format!("{} gives no figures now: {}.", series.origin.subject(), series.error.as_deref()?))
     } else if is_all_well && peak >= Some(HIGH_UTILIZATION) {

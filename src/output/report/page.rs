@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::chart::Chart;
 use super::tables::Table;
 use super::text::mark;
-use super::{Report, peak_share, title};
+use super::{Report, title};
 use crate::model::text::{clean, count, percent, size, span};
 use crate::model::{Finding, Pool, Severity};
 
@@ -162,7 +162,7 @@ impl Report<'_> {
             .max_by_key(|(_, totals)| totals.peak);
         let fullest = measured
             .iter()
-            .filter_map(|series| Some((series, peak_share(series)?)))
+            .filter_map(|series| Some((series, series.peak_share()?)))
             .max_by(|a, b| a.1.total_cmp(&b.1));
         let risks = self.findings.iter().filter(|finding| finding.severity > Severity::Info).count();
         let tile = |label, value, note: Option<String>| Tile { label, value, note: note.unwrap_or_default() };

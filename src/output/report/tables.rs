@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Report, limit_at_peak, peak_share, title};
+use super::{Report, title};
 use crate::model::text::{UNKNOWN, count, grouped, percent, signed, size, span};
 use crate::model::{Finding, Severity};
 use crate::store::Series;
@@ -91,8 +91,8 @@ impl Report<'_> {
                 size(series.peaks.allocated),
                 size(series.peaks.reserved),
                 size(series.peaks.used),
-                size(limit_at_peak(series)),
-                percent(peak_share(series)),
+                size(series.limit_at_peak()),
+                percent(series.peak_share()),
                 shown(with_trend, self.trend(series)),
                 kinds.join(", "),
             ];

@@ -77,7 +77,8 @@ fn watch_repeats_lines_until_nobody_reads_them() {
 
 #[test]
 fn an_allocators_health_is_shown_where_the_source_has_it() {
-    let (machine, peak, mut sample) = (Machine::new(), torch_sample(9, 10, 0), torch_sample(4, 10, 0));
+    let (machine, mut peak, mut sample) = (Machine::new(), torch_sample(9, 10, 0), torch_sample(4, 10, 0));
+    peak["metadata"]["stormlog_tui"] = json!({"cap": 10 * GIB});
     sample["timestamp_ns"] = (peak["timestamp_ns"].as_i64().unwrap() + 1_000_000_000).into();
     sample["metadata"]["stormlog_tui"] =
         json!({"cap": 10 * GIB, "allocations": 16, "largest_allocation": GIB, "largest_free": 3 * GIB});
