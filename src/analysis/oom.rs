@@ -14,7 +14,7 @@ pub use figures::Figures;
 
 use crate::model::text::{percent, size};
 use crate::model::{
-    Bytes, CallSite, Event, EventKind, Finding, FindingKind, OomCause, Origin, Pool, Severity,
+    Bytes, CallSite, Event, EventKind, Finding, FindingKind, OomCause, Origin, Pool, Process, Severity,
 };
 use crate::store::{Point, Series, Store};
 
@@ -113,7 +113,8 @@ pub fn explain(
         leak,
     };
     let mut evidence = facts.evidence(cause);
-    evidence.extend(text("context").map(|context| format!("The job's own label for the spot: {context}")));
+    let label = text("context").map(Process::mask_secrets);
+    evidence.extend(label.map(|label| format!("The job's own label for the spot: {label}")));
     let sites: Vec<CallSite> = field(&metadata, SITES_KEY);
     evidence.extend(sites.iter().take(SITES_SHOWN).map(|site| format!("{} held by {site}", site.bytes)));
     evidence.extend(text("oom_dump_path").map(|path| format!("Bundle: {path}")));
@@ -211,7 +212,9 @@ impl Case<'_> {
     /// The exception's name and the start of its text.
     fn quote(&self) -> Option<String> {
         let name = self.exception_type.rsplit('.').next().unwrap_or_default();
-        let words = classify::without_frames(self.message).split_whitespace().collect::<Vec<_>>().join(" ");
+        // Before it is cut, since half of a secret may not be known for one.
+        let masked = Process::mask_secrets(&classify::without_frames(self.message));
+        let words = masked.split_whitespace().collect::<Vec<_>>().join(" ");
         let text = match words.char_indices().nth(LONGEST_QUOTE) {
             Some((end, _)) => {
                 format!("{}...", words[..end].rsplit_once(' ').map_or(&words[..end], |cut| cut.0))

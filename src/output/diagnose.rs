@@ -217,15 +217,13 @@ fn summary(series: Option<&Series>, risks: &Risks, findings: &[Finding]) -> Valu
     let latest = series.and_then(|series| series.latest);
     let device = series.map(|series| &series.origin.device);
     let finding = |finding: &Finding| {
-        let masked =
-            |lines: &[String]| lines.iter().map(|line| Process::mask_secrets(line)).collect::<Vec<_>>();
         json!({
             "kind": finding.kind,
             "severity": finding.severity,
             "subject": finding.origin.subject(),
-            "message": Process::mask_secrets(&finding.message),
-            "evidence": masked(&finding.evidence),
-            "advice": masked(&finding.advice),
+            "message": finding.message,
+            "evidence": finding.evidence,
+            "advice": finding.advice,
         })
     };
     json!({

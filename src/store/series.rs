@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::history::{History, Point};
-use crate::model::{Bytes, Event, EventKind, Extras, Health, Now, Origin, Reading, SeriesId, Timestamp};
+use crate::model::{
+    Bytes, Event, EventKind, Extras, Health, Now, Origin, Process, Reading, SeriesId, Timestamp,
+};
 
 /// A step back this large is the clock being set. A smaller one is two threads writing.
 const CLOCK_STEP: Duration = Duration::from_secs(5);
@@ -171,7 +173,7 @@ impl Series {
         let text = |key: &str| metadata.get(key)?.as_str();
         let partial = text("collector_health_status") == Some("degraded");
         self.health = if partial { Health::Degraded } else { Health::Unhealthy };
-        self.error = text("collector_last_error").or(event.context()).map(str::to_owned);
+        self.error = text("collector_last_error").or(event.context()).map(Process::mask_secrets);
         self.gap_pending |= !partial;
     }
 

@@ -72,7 +72,7 @@ impl Risks {
         all.extend(fragmented.map(|(series, _)| when_fragmented(framework(series, processes)).to_owned()));
         all.extend(judged.and_then(|series| otherwise(series, all.is_empty())));
         let mut suggestions = Vec::new();
-        for suggestion in all.iter().map(|suggestion| Process::mask_secrets(suggestion)) {
+        for suggestion in all {
             if !suggestions.contains(&suggestion) {
                 suggestions.push(suggestion);
             }

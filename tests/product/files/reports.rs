@@ -282,3 +282,24 @@ fn phases_past_the_limit_get_a_warning() {
     assert_eq!(report(64)["warnings"], json!([]));
     assert!(report(65)["warnings"][0].as_str().unwrap().contains("first 64 phases"));
 }
+
+#[test]
+fn a_secret_in_an_error_reaches_no_report_or_bundle() {
+    let (mut oom, mut fault) = (record(1, 1), record(2, 1));
+    let text = "out of memory in fetch(HF_TOKEN=hunter2 )";
+    (oom["event_type"], fault["event_type"]) = (json!("error"), json!("collector_degraded"));
+    oom["metadata"] = json!({ "oom_reason": "x", "exception_message": text, "context": text });
+    fault["metadata"] = json!({ "collector_last_error": text });
+    let home = home_with("run.jsonl", jsonl([record(0, 1), oom, fault]));
+    home.run(&["diagnose", "--duration", "0", "--follow", "run.jsonl", "--output", "bundle"]);
+    let file = |name| std::fs::read_to_string(home.path(name)).unwrap();
+    let printed = |flag| home.run(&["report", "run.jsonl", flag]).stdout;
+    for shown in [
+        printed("--json"),
+        printed("--html=page.html"),
+        file("page.html"),
+        file("bundle/diagnostic_summary.json"),
+    ] {
+        assert!(shown.contains("HF_TOKEN=***") && !shown.contains("hunter2"), "{shown}");
+    }
+}
