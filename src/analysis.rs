@@ -3,6 +3,7 @@
 //! Each event moves a small state for its series (`watch`). A review compares the series, and
 //! writes the findings from that state alone.
 
+pub mod advice;
 mod alert;
 mod attempts;
 mod blame;
@@ -32,7 +33,7 @@ use self::peers::Peers;
 use self::phases::MAX_PHASES;
 use self::watch::Watch;
 use crate::model::{Alert, Event, Finding, Now, Outlook, PhaseFigures, SeriesId, Severity, Thresholds};
-use crate::store::{Recorded, Store};
+use crate::store::{Recorded, Series, Store};
 
 /// Changes of alert state, in order.
 pub type Alerts = Vec<(SeriesId, Alert)>;
@@ -126,6 +127,17 @@ impl Analyst {
         self.watches
             .get(series.0)
             .is_some_and(|watch| matches!(watch.life, Life::Vanished(_)) || watch.has_crashed())
+    }
+
+    /// How many OOMs the series recorded. One finding stands for them all.
+    pub fn ooms(&self, series: SeriesId) -> u64 {
+        self.watches.get(series.0).and_then(|watch| watch.oom.as_ref()).map_or(0, |oom| oom.count)
+    }
+
+    /// The fragmentation at the series' latest peak, if it reaches its level and is enough to do harm.
+    pub fn harmful_fragmentation(&self, series: &Series) -> Option<f64> {
+        let watch = self.watches.get(series.id.0)?;
+        watch.cache.at_level(series, &watch.levels)
     }
 
     /// The series' phases, in the order of first appearance.

@@ -12,7 +12,7 @@ use std::time::Duration;
 pub use history::{Column, Extent, Point};
 pub use log::{Cursor, EventBatch, EventLog, Logged};
 pub use phases::PhaseTrack;
-pub use series::Series;
+pub use series::{Current, Series};
 
 use crate::model::{
     Bytes, Event, EventKind, Now, Origin, Pool, SeriesId, SessionId, SessionStatus, SessionSummary, Timestamp,

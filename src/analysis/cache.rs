@@ -80,6 +80,12 @@ impl CacheGauge {
         Some((idle, idle.fragmentation?))
     }
 
+    /// The fragmentation at the latest peak, if it reaches the level. Unlike the alert, it needs no streak.
+    pub fn at_level(&self, series: &Series, levels: &Levels) -> Option<f64> {
+        let (value, level) = against_level(self.latest?, series, levels);
+        (value > 0.0 && value >= level).then_some(value)
+    }
+
     /// Judges the latest peak afresh, after the user moved the level.
     pub fn move_level(&mut self, series: &Series, levels: &Levels) {
         if let Some(idle) = self.latest {

@@ -57,10 +57,11 @@ fn run(matches: &ArgMatches, mut settings: Settings) -> anyhow::Result<Exit> {
             let device = &series.origin.device;
             settings.devices.iter().any(|&index| index == device.id || index == device.card())
         };
-        let focus = tracked.fullest_first().into_iter().find(is_chosen).map(|series| series.id);
-        let findings = tracked.analyst.findings();
-        (focus.is_some() || settings.devices.is_empty())
-            .then(|| Diagnosis::of(&tracked.store, findings, &tracked.processes, &tracked.warnings(), focus))
+        let chosen = tracked.fullest_first().into_iter().filter(is_chosen);
+        let focus = chosen.min_by_key(|series| series.current().point.is_none()).map(|series| series.id);
+        (focus.is_some() || settings.devices.is_empty()).then(|| {
+            Diagnosis::of(&tracked.store, &tracked.analyst, &tracked.processes, &tracked.warnings(), focus)
+        })
     });
     let diagnosis = diagnosis.context("there is no such device here; `status` lists those that there are")?;
     let bundle = diagnosis.write(output).map_err(anyhow::Error::msg)?;
@@ -74,8 +75,14 @@ fn run(matches: &ArgMatches, mut settings: Settings) -> anyhow::Result<Exit> {
             tracked.warnings().into_iter().filter(|warning| Some(warning.as_str()) != tracked.fallback());
         warnings.chain(failing).collect::<Vec<_>>()
     });
-    for line in troubles.iter().chain([&diagnosis.verdict()]) {
+    for line in &troubles {
         print::note(line);
     }
+    if let Some(why) = diagnosis.failure() {
+        anyhow::bail!(
+            "nothing could be judged: {why}\n  check the device with its vendor's tool, and `dmesg`"
+        );
+    }
+    print::note(&diagnosis.verdict());
     Ok(if diagnosis.has_risk() { Exit::Risk } else { Exit::Done })
 }

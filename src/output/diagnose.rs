@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use self::risk::Risks;
 use super::status::Status;
+use crate::analysis::Analyst;
 use crate::model::{
     Finding, Identity, Now, Pool, Process, SeriesId, SessionStatus, SessionSummary, Timestamp,
 };
@@ -36,14 +37,15 @@ impl Diagnosis {
     /// Judges `focus`, or the fullest device. Does no I/O.
     pub fn of(
         store: &Store,
-        findings: &[Finding],
+        analyst: &Analyst,
         processes: &[Process],
         warnings: &[String],
         focus: Option<SeriesId>,
     ) -> Self {
         let now = Now::read();
         let judged = focus.map(|id| store.series(id)).or_else(|| fullest(store));
-        let risks = Risks::of(store, findings, processes, judged, focus.is_some());
+        let findings = analyst.every_finding(store);
+        let risks = Risks::of(store, analyst, &findings, processes, judged, focus.is_some());
         let mut session = match judged {
             Some(Series { origin, first_event, .. }) => {
                 SessionSummary::begin(&origin.host, origin.pid, origin.identity.clone(), *first_event)
@@ -64,7 +66,7 @@ impl Diagnosis {
             session,
             seen: json!({ "gpu": gpu, "status": Status::of(store, processes, warnings, now), "processes": rows }),
             timeline: timeline(judged),
-            summary: summary(judged, &risks, findings),
+            summary: summary(judged, &risks, &findings),
             risks,
         }
     }
@@ -72,6 +74,11 @@ impl Diagnosis {
     /// Whether any risk flag is up.
     pub fn has_risk(&self) -> bool {
         self.risks.any()
+    }
+
+    /// Why there is no verdict, if nothing could be measured and no flag is up.
+    pub fn failure(&self) -> Option<&str> {
+        self.risks.failure.as_deref()
     }
 
     /// What was found and what to do about it, in a few lines.
@@ -117,6 +124,7 @@ impl Diagnosis {
 
     fn manifest(&self, written: &[&str], error: Option<&str>) -> Value {
         let status = if error.is_some() { SessionStatus::Incomplete } else { SessionStatus::Completed };
+        let error = error.or(self.failure());
         let arguments: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
         let mut manifest = json!({
             "schema_version": MANIFEST_VERSION,
@@ -173,7 +181,7 @@ fn save(folder: &Path, name: &str, content: &Value) -> Result<(), String> {
 
 fn fullest(store: &Store) -> Option<&Series> {
     let devices = store.current().filter(|series| series.origin.device.pool == Pool::Device);
-    let fullness = |series: &Series| series.latest.map(|latest| (latest.share(), latest.pressing()));
+    let fullness = |series: &Series| series.current().point.map(|point| (point.share(), point.pressing()));
     devices.reduce(|best, other| if fullness(other) > fullness(best) { other } else { best })
 }
 
@@ -213,8 +221,8 @@ fn timeline(series: Option<&Series>) -> Value {
 }
 
 fn summary(series: Option<&Series>, risks: &Risks, findings: &[Finding]) -> Value {
-    let reading = series.map(|series| series.reading).unwrap_or_default();
-    let latest = series.and_then(|series| series.latest);
+    let current = series.map(Series::current).unwrap_or_default();
+    let reading = current.reading;
     let device = series.map(|series| &series.origin.device);
     let finding = |finding: &Finding| {
         json!({
@@ -235,11 +243,11 @@ fn summary(series: Option<&Series>, risks: &Risks, findings: &[Finding]) -> Valu
         "reserved_bytes": reading.pool(),
         "used_bytes": reading.used,
         "peak_bytes": series.and_then(|series| Some(series.totals?.peak)),
-        "total_bytes": reading.total,
-        "limit_bytes": latest.and_then(|latest| latest.limit),
+        "total_bytes": series.and_then(|series| series.reading.total),
+        "limit_bytes": current.point.and_then(|point| point.limit),
         "allocator_gap_bytes": reading.pool().zip(reading.allocated).map(|(pool, live)| pool.saturating_sub(live)),
-        "utilization_ratio": latest.and_then(|latest| latest.share()),
-        "fragmentation_ratio": series.and_then(|series| Some(series.fragmentation()?.value)),
+        "utilization_ratio": current.share(),
+        "fragmentation_ratio": current.fragmentation,
         "num_ooms": risks.ooms,
         "risk_flags": {
             "oom_occurred": risks.ooms > 0,

@@ -82,13 +82,14 @@ impl Figures {
     }
 
     fn new(series: &Series, stopped: bool, (outlook, alert): (Outlook, Option<Severity>), now: Now) -> Self {
+        let current = series.current();
         Self {
             origin: Arc::clone(&series.origin),
-            point: series.latest.filter(|_| series.health != Health::Unhealthy),
-            inactive: series.reading.inactive,
-            capacity: series.reading.total,
+            point: current.point,
+            inactive: current.reading.inactive,
+            capacity: current.reading.total,
             peak: series.totals.map(|totals| totals.peak),
-            fragmentation: series.fragmentation().map(|fragmentation| fragmentation.value),
+            fragmentation: current.fragmentation,
             outlook,
             alert,
             health: series.health,

@@ -8,7 +8,7 @@ use serde::Serialize;
 pub use grid::Look;
 
 use crate::model::{Bytes, Device, Health, Now, Pool, Pressure, Process, Timestamp};
-use crate::store::{Series, Store};
+use crate::store::{Current, Series, Store};
 
 const SCHEMA: u32 = 1;
 
@@ -177,10 +177,7 @@ impl Memory {
 
     fn of(series: &Series, processes: &[Process], now: Now) -> Self {
         let (origin, device) = (&series.origin, &series.origin.device);
-        // What a device said before it failed is not its state now.
-        let is_failing = series.health == Health::Unhealthy;
-        let (reading, extras) = if is_failing { Default::default() } else { (series.reading, series.extras) };
-        let point = series.latest.filter(|_| reading.pressing().is_some());
+        let Current { point, reading, extras, fragmentation } = series.current();
         let (share, limit) = (point.and_then(|point| point.share()), point.and_then(|point| point.limit));
         let peak = series.totals.map(|totals| totals.peak);
         let holder = |process: &Process| {
@@ -222,7 +219,7 @@ impl Memory {
             power_watts: extras.watts,
             power_limit_watts: extras.watts_limit,
             allocations: extras.allocations,
-            fragmentation: point.and(series.fragmentation()).map(|found| rounded(found.value, 3)),
+            fragmentation: fragmentation.map(|value| rounded(value, 3)),
             allocation_efficiency: point.and(series.allocation_efficiency()).map(|value| rounded(value, 3)),
             processes: holders,
             pool: device.pool,

@@ -38,6 +38,22 @@ impl Totals {
     }
 }
 
+/// What a series says of the present. Whatever it has stopped giving is unknown.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Current {
+    pub point: Option<Point>,
+    pub reading: Reading,
+    pub extras: Extras,
+    pub fragmentation: Option<f64>,
+}
+
+impl Current {
+    /// How full it is, where 1 is the limit.
+    pub fn share(&self) -> Option<f64> {
+        self.point?.share()
+    }
+}
+
 #[derive(Debug)]
 pub struct Series {
     pub id: SeriesId,
@@ -92,6 +108,16 @@ impl Series {
     /// Whether it deserves a row: it has been measured, or is known to be failing.
     pub fn has_figures(&self) -> bool {
         self.latest.is_some() || self.health != Health::Healthy
+    }
+
+    /// Its latest figures, as far as they hold: what a device said before it failed does not.
+    pub fn current(&self) -> Current {
+        if self.health == Health::Unhealthy {
+            return Current::default();
+        }
+        let point = self.latest.filter(|_| self.reading.pressing().is_some());
+        let fragmentation = point.and(self.fragmentation()).map(|found| found.value);
+        Current { point, reading: self.reading, extras: self.extras, fragmentation }
     }
 
     /// The time between its points: as configured, or as measured where that is longer.

@@ -123,13 +123,7 @@ fn export(session: &TrackerSession, path: &Path) -> Result<String, String> {
 
 fn diagnose(session: &TrackerSession, focus: Option<SeriesId>) -> Result<String, String> {
     let diagnosis = session.read(|tracked| {
-        Diagnosis::of(
-            &tracked.store,
-            tracked.analyst.findings(),
-            &tracked.processes,
-            &tracked.warnings(),
-            focus,
-        )
+        Diagnosis::of(&tracked.store, &tracked.analyst, &tracked.processes, &tracked.warnings(), focus)
     });
     diagnosis.write(None).map(|folder| format!("diagnostic bundle written to {}", folder.display()))
 }

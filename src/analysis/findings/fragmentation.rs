@@ -1,7 +1,7 @@
 //! Memory that the allocator holds and does not use, even at its peaks: cache and fragments.
 
 use super::{Case, Rule};
-
+use crate::analysis::advice::against_fragmentation;
 use crate::model::{Bytes, Finding, FindingKind, Severity};
 
 /// A cache that has grown by this share of the limit is worth knowing of.
@@ -60,17 +60,12 @@ fn write(case: &Case) -> Option<Finding> {
             .map(|retries| format!("failed allocations forced {retries} flushes of the cache")),
         case.breakdown(),
     ];
-    let advice = [
-        (!by_largest_block)
-            .then_some("Clean up (`c`, or `torch.cuda.empty_cache()`); split blocks will stay."),
-        (!by_largest_block).then_some("Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."),
-        by_largest_block
-            .then_some("Keep XLA's preallocation on, and donate the buffers that a step replaces."),
-        Some("Use fewer distinct shapes: pad or bucket the batches."),
-    ];
+    let cleanup = (!by_largest_block)
+        .then_some("Clean up (`c`, or `torch.cuda.empty_cache()`); split blocks will stay.");
+    let advice = cleanup.into_iter().chain(against_fragmentation(by_largest_block));
     Some(Finding {
         evidence: evidence.into_iter().flatten().collect(),
-        advice: advice.into_iter().flatten().map(str::to_owned).collect(),
+        advice: advice.map(str::to_owned).collect(),
         ..case.finding(FindingKind::Fragmentation, severity, idle.at, message)
     })
 }

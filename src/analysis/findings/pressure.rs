@@ -1,6 +1,7 @@
 //! Memory that is, or was, over the warning or critical level.
 
 use super::{Case, Memory, Purpose, Rule, lines};
+use crate::analysis::advice::{LARGER_SHM, LESS_HOST_MEMORY, LOWER_PEAK, SMALLER_BATCH};
 use crate::analysis::alert::{fullness, level_of};
 use crate::analysis::life::Life;
 use crate::analysis::pressure::Mark;
@@ -65,19 +66,13 @@ fn write(case: &Case) -> Option<Finding> {
 fn advice(case: &Case) -> Vec<String> {
     let mut advice = match case.memory() {
         _ if case.watch.leak.is_some() => lines(["Fix the leak first: it is what fills the memory."]),
-        Memory::Allocator => lines([
-            "Use a smaller batch with gradient accumulation, or shorter sequences.",
-            "Activation checkpointing, mixed precision and sharding lower the peak too.",
-        ]),
+        Memory::Allocator => lines([SMALLER_BATCH, LOWER_PEAK]),
         Memory::Driver => lines([
             "Check what is live with `stormlog-tui run`, or by following the job's sink.",
             "To the driver a preallocated pool looks like use: JAX takes 75 % at start.",
         ]),
-        Memory::Host => lines([
-            "Use fewer data-loader workers or less prefetch, or ask for more memory.",
-            "The Processes view shows who holds it.",
-        ]),
-        Memory::Shared => lines(["Enlarge /dev/shm (Docker's `--shm-size`), or use fewer workers."]),
+        Memory::Host => lines([LESS_HOST_MEMORY, "The Processes view shows who holds it."]),
+        Memory::Shared => lines([LARGER_SHM]),
     };
     let (series, reading) = (case.series, &case.series.reading);
     let confined =

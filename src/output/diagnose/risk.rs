@@ -1,7 +1,11 @@
 //! A bundle's risk flags, and suggestions that fit the evidence and the framework.
 
+use crate::analysis::Analyst;
+use crate::analysis::advice::{
+    LARGER_SHM, LESS_HOST_MEMORY, LOWER_PEAK, SMALLER_BATCH, against_fragmentation,
+};
 use crate::model::text::{count, percent};
-use crate::model::{Finding, FindingKind, Health, Levels, Pool, Process, Severity};
+use crate::model::{Finding, FindingKind, Health, Pool, Process, Severity};
 use crate::store::{Series, Store};
 
 /// The package's own level, so that its bundles and ours mean the same.
@@ -9,9 +13,11 @@ const HIGH_UTILIZATION: f64 = 0.85;
 
 #[derive(Debug)]
 pub struct Risks {
-    pub ooms: usize,
+    pub ooms: u64,
     pub is_full: bool,
     pub is_fragmented: bool,
+    /// Why nothing can be said, if no flag is up and there were no figures to judge.
+    pub failure: Option<String>,
     pub headline: String,
     pub suggestions: Vec<String>,
 }
@@ -29,33 +35,42 @@ impl Risks {
     /// fragmentation anywhere.
     pub fn of(
         store: &Store,
+        analyst: &Analyst,
         findings: &[Finding],
         processes: &[Process],
         judged: Option<&Series>,
         is_alone: bool,
     ) -> Self {
         let is_judged = |id| judged.is_some_and(|judged| judged.id == id);
-        let limits = store.current().filter(|series| !is_alone && series.origin.device.pool != Pool::Device);
+        let limits =
+            || store.current().filter(|series| !is_alone && series.origin.device.pool != Pool::Device);
         let full: Vec<_> = judged
             .into_iter()
-            .chain(limits)
+            .chain(limits())
             .filter(|series| share(series) >= Some(HIGH_UTILIZATION))
             .collect();
         let others = store.current().filter(|_| !is_alone);
-        let fragmented =
-            judged.into_iter().chain(others).find_map(|series| Some((series, fragmentation(series)?)));
+        let mut measured = judged.into_iter().chain(others).filter(|series| has_figures(series));
+        let fragmented = measured.find_map(|series| Some((series, analyst.harmful_fragmentation(series)?)));
         let relevant = || findings.iter().filter(|finding| !is_alone || is_judged(finding.series));
-        let ooms = relevant().filter(|finding| finding.kind == FindingKind::Oom).count();
+        let ooms = relevant().filter(|finding| finding.kind == FindingKind::Oom);
+        let ooms = ooms.filter_map(|finding| store.find(&finding.origin)).map(|id| analyst.ooms(id)).sum();
 
         let fullness =
             |series: &Series| format!("{} is {} full", series.origin.subject(), percent(share(series)));
-        let mut reasons: Vec<_> = (ooms > 0).then(|| count(ooms as u64, "OOM")).into_iter().collect();
+        let mut reasons: Vec<_> = (ooms > 0).then(|| count(ooms, "OOM")).into_iter().collect();
         reasons.extend(full.iter().map(|series| fullness(series)));
         reasons.extend(
             fragmented.map(|(series, value)| {
                 format!("{} has a fragmentation of {value:.2}", series.origin.subject())
             }),
         );
+        // A device that works without a figure of its own, as on unified memory, goes by the host's.
+        let is_seen = |series: &Series| {
+            has_figures(series) || series.health != Health::Unhealthy && limits().any(has_figures)
+        };
+        let failure = (reasons.is_empty() && !judged.is_some_and(is_seen))
+            .then(|| judged.map_or_else(|| "no device answered".to_owned(), no_figures));
         let headline = match judged {
             _ if !reasons.is_empty() => format!("memory risk: {}", reasons.join("; ")),
             Some(series) if share(series).is_some() => format!("no memory risk: {}", fullness(series)),
@@ -69,7 +84,13 @@ impl Risks {
         let mut all: Vec<_> =
             relevant().filter(is_telling).take(3).flat_map(|finding| finding.advice.clone()).collect();
         all.extend(full.iter().flat_map(|series| when_full(series, processes)));
-        all.extend(fragmented.map(|(series, _)| when_fragmented(framework(series, processes)).to_owned()));
+        let measure = fragmented.and_then(|(series, _)| series.fragmentation());
+        all.extend(
+            measure
+                .into_iter()
+                .flat_map(|found| against_fragmentation(found.by_largest_block))
+                .map(str::to_owned),
+        );
         all.extend(judged.and_then(|series| otherwise(series, all.is_empty())));
         let mut suggestions = Vec::new();
         for suggestion in all {
@@ -77,7 +98,14 @@ impl Risks {
                 suggestions.push(suggestion);
             }
         }
-        Self { ooms, is_full: !full.is_empty(), is_fragmented: fragmented.is_some(), headline, suggestions }
+        Self {
+            ooms,
+            is_full: !full.is_empty(),
+            is_fragmented: fragmented.is_some(),
+            failure,
+            headline,
+            suggestions,
+        }
     }
 
     pub fn any(&self) -> bool {
@@ -86,14 +114,19 @@ impl Risks {
 }
 
 fn share(series: &Series) -> Option<f64> {
-    series.latest?.share()
+    series.current().share()
 }
 
-/// Its fragmentation, if that is at the default level or above.
-fn fragmentation(series: &Series) -> Option<f64> {
-    let (found, levels) = (series.fragmentation()?, Levels::default());
-    let level = if found.by_largest_block { levels.fragmentation_jax } else { levels.fragmentation };
-    Some(found.value).filter(|&value| value >= level)
+fn has_figures(series: &Series) -> bool {
+    series.current().point.is_some()
+}
+
+fn no_figures(series: &Series) -> String {
+    format!("{} gives no figures now{}", series.origin.subject(), cause(series))
+}
+
+fn cause(series: &Series) -> String {
+    series.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default()
 }
 
 /// By who wrote the records, or else by the commands of the device's processes and their launchers.
@@ -126,21 +159,12 @@ fn framework(series: &Series, processes: &[Process]) -> Framework {
 
 fn when_full(series: &Series, processes: &[Process]) -> Vec<String> {
     let device = &series.origin.device;
-    let fewer_workers =
-        "Use fewer data-loader workers and less prefetching, and read large data sets in pieces.";
     let lines = match (device.pool, device.limit_source.as_deref()) {
-        (Pool::Shm, _) => {
-            vec!["Enlarge /dev/shm (--shm-size in Docker), since workers die when it fills.", fewer_workers]
-        }
+        (Pool::Shm, _) => vec![LARGER_SHM],
         (_, Some("cgroup")) => {
-            vec![
-                "The cgroup's limit binds: ask for more (--mem in Slurm, --memory in Docker).",
-                fewer_workers,
-            ]
+            vec![LESS_HOST_MEMORY, "The cgroup's limit binds: --mem sets it in Slurm, --memory in Docker."]
         }
-        _ if device.is_host() => {
-            vec![fewer_workers, "Stop other large processes, or move to a machine with more RAM."]
-        }
+        _ if device.is_host() => vec![LESS_HOST_MEMORY, "Stop other large processes."],
         _ => on_a_device(framework(series, processes), series.reading.allocated.is_none()),
     };
     let holders =
@@ -172,26 +196,18 @@ fn on_a_device(framework: Framework, is_drivers_figure: bool) -> Vec<&'static st
             ),
             "Use the mixed_float16 policy, and recompute activations with tf.recompute_grad.",
         ),
-        Framework::Unknown => (None, "Use mixed precision, activation checkpointing or sharding."),
+        Framework::Unknown => (None, LOWER_PEAK),
     };
-    let batch = "Use a smaller batch, with gradient accumulation to keep the effective size.";
-    pool.filter(|_| is_drivers_figure).into_iter().chain([batch, saving]).collect()
-}
-
-fn when_fragmented(framework: Framework) -> &'static str {
-    match framework {
-        Framework::PyTorch => {
-            "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, and pad inputs to a few fixed shapes."
-        }
-        _ => "Pad inputs to a few fixed shapes, and let the allocator take its pool at start.",
-    }
+    pool.filter(|_| is_drivers_figure).into_iter().chain([SMALLER_BATCH, saving]).collect()
 }
 
 /// What holds whether or not a flag is up.
 fn otherwise(series: &Series, is_all_well: bool) -> Option<String> {
     let peak = series.peak_share();
-    if series.health != Health::Healthy {
-        Some(format!("{} gives no figures now: {}.", series.origin.subject(), series.error.as_deref()?))
+    if !has_figures(series) {
+        Some(no_figures(series) + ".")
+    } else if series.health == Health::Degraded {
+        Some(format!("{} gives only some of its counters{}.", series.origin.subject(), cause(series)))
     } else if is_all_well && peak >= Some(HIGH_UTILIZATION) {
         Some(format!("It peaked at {}, and it is the peak that fails: leave it more room.", percent(peak)))
     } else {

@@ -115,6 +115,54 @@ fn an_oom_and_fragmentation_in_a_recording_raise_their_flags() {
     assert!(bundle.summary()["suggestions"].to_string().contains("expandable_segments"));
 }
 
+/// A sample, and then so many events of another type.
+fn sample_then(times: usize, kind: &str, metadata: Value) -> String {
+    let (sample, mut event) = (torch_sample(4, 5, 0), torch_sample(4, 5, 0));
+    (event["event_type"], event["metadata"]) = (kind.into(), metadata);
+    format!("{sample}\n") + &format!("{event}\n").repeat(times)
+}
+
+#[test]
+fn every_oom_is_counted() {
+    let machine = Machine::new();
+    machine.write("run.jsonl", sample_then(3, "error", json!({ "oom_reason": "x" })));
+    assert_eq!(Bundle::make(&machine, &["--follow", "run.jsonl"]).summary()["num_ooms"], 3);
+}
+
+#[test]
+fn fragmentation_goes_by_the_level_given_and_a_little_is_harmless() {
+    let machine = Machine::new();
+    machine.write("split.jsonl", torch_sample(4, 10, 2));
+    let code = |more: &[&str]| Bundle::make(&machine, &[&["--follow", "split.jsonl"], more].concat()).code;
+    assert_eq!([code(&[]), code(&["--fragmentation", "0.2"])], [Some(0), Some(2)]);
+
+    let mut small = torch_sample(0, 0, 0);
+    for (counter, mib) in [("allocated", 20), ("reserved", 40), ("inactive", 18)] {
+        small[format!("allocator_{counter}_bytes")] = (mib * MIB).into();
+    }
+    machine.write("split.jsonl", small);
+    assert_eq!(code(&[]), Some(0));
+}
+
+#[test]
+fn a_lost_device_is_not_judged_by_its_last_figures() {
+    let machine = Machine::new();
+    let diagnose = |health: &str| {
+        let fault = json!({ "collector_health_status": health, "collector_last_error": "GPU is lost" });
+        machine.write("run.jsonl", sample_then(1, "collector_degraded", fault));
+        Bundle::make(&machine, &["--follow", "run.jsonl"])
+    };
+    let lost = diagnose("unhealthy");
+    assert_eq!(fields(&lost.summary(), "allocated_bytes utilization_ratio"), json!([null, null]));
+    assert_eq!(
+        (lost.code, fields(&lost.json("manifest.json"), "exit_code risk_detected session_status error")),
+        (Some(1), json!([1, false, "completed", "cuda:0 gives no figures now: GPU is lost"]))
+    );
+    let partial = diagnose("degraded");
+    assert_eq!((partial.code, &partial.summary()["allocated_bytes"]), (Some(0), &json!(4 * GIB)));
+    assert!(partial.summary()["suggestions"].to_string().contains("gives only some of its counters"));
+}
+
 #[test]
 fn a_process_that_the_kernel_kills_meanwhile_is_an_oom() {
     let job = Running(Command::new("sleep").arg("600").spawn().unwrap());
