@@ -247,6 +247,11 @@ impl TrackerSession {
     pub(crate) fn close(&self, patience: Duration) {
         self.core.close(patience);
     }
+
+    /// A sentence for each hook that has missed alerts, to be told after [`Self::close`].
+    pub(crate) fn hook_losses(&self) -> Vec<String> {
+        self.core.hooks.losses()
+    }
 }
 
 impl Drop for TrackerSession {

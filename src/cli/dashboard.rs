@@ -81,6 +81,7 @@ pub(super) fn has_terminal() -> bool {
 pub(super) fn show(session: &Arc<TrackerSession>, settings: &Settings) -> anyhow::Result<()> {
     session.begin()?;
     crate::terminal::run(session, settings)
+        .inspect(|()| session.hook_losses().iter().for_each(|loss| super::print::note(loss)))
         .context("the dashboard failed (`status` and `report` need no screen)")
 }
 

@@ -179,6 +179,7 @@ impl Recorder {
             fatal.min_by_key(|found| found.time).map(|found| found.message.clone())
         });
         self.session.close(CLOSING);
+        self.session.hook_losses().iter().for_each(|loss| tell(loss));
         let run = Run { ended, state, verdict, ..self.run };
         if let Err(error) = run.save() {
             tell(&format!("cannot note the run's end in {}: {error}", run.folder.display()));

@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 
 pub use command::run_cleanup;
 
-use self::queue::{Queue, Report};
+use self::queue::{AtExit, Queue, Report};
 use crate::config::Settings;
 use crate::model::Alert;
 
-/// However patient the caller, a hook holds up the program's end no longer than this.
-const LONGEST_DRAIN: Duration = Duration::from_secs(2);
+/// However patient the caller, a hook holds up the program's end no longer than this. The last alert
+/// is often the OOM, so it leaves a webhook the whole of one try.
+const LONGEST_DRAIN: Duration = webhook::PATIENCE.saturating_add(Duration::from_secs(2));
 
 /// Delivers alerts to `--on-alert` and `--webhook`, from threads of its own.
 pub struct Hooks(Vec<Arc<Queue>>);
@@ -24,10 +25,12 @@ impl Hooks {
     pub fn new(settings: &Settings, report: impl Fn(&str, Option<String>) + Send + Sync + 'static) -> Self {
         let report: Report = Arc::new(report);
         let command = settings.on_alert.clone().map(|text| {
-            Queue::new("--on-alert", Arc::clone(&report), move |alert, _| command::run_alert(&text, alert))
+            Queue::new("--on-alert", AtExit::GoesOn, Arc::clone(&report), move |alert, _| {
+                command::run_alert(&text, alert)
+            })
         });
         let webhook = settings.webhook.clone().map(|url| {
-            Queue::new("--webhook", Arc::clone(&report), move |alert, failed| {
+            Queue::new("--webhook", AtExit::IsCutOff, Arc::clone(&report), move |alert, failed| {
                 webhook::post(&url, alert, failed)
             })
         });
@@ -43,5 +46,10 @@ impl Hooks {
     pub fn drain(&self, patience: Duration) {
         let deadline = Instant::now() + patience.min(LONGEST_DRAIN);
         self.0.iter().for_each(|queue| queue.drain(deadline));
+    }
+
+    /// A sentence for each hook that has missed alerts. They are reported as warnings too.
+    pub fn losses(&self) -> Vec<String> {
+        self.0.iter().filter_map(|queue| queue.loss()).collect()
     }
 }

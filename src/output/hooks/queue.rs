@@ -19,16 +19,26 @@ pub type Report = Arc<dyn Fn(&str, Option<String>) + Send + Sync>;
 /// Its second argument reports a failure that it is about to retry.
 type Deliver = Box<dyn Fn(&Alert, &dyn Fn(&str)) -> Result<(), String> + Send + Sync>;
 
+/// What becomes of a delivery that is under way when the program ends.
+#[derive(Clone, Copy, PartialEq)]
+pub enum AtExit {
+    GoesOn,
+    IsCutOff,
+}
+
 #[derive(Default)]
 struct State {
     waiting: VecDeque<Alert>,
     running: usize,
     dispatching: bool,
     dropped: u64,
+    /// How many of the running have outlasted a drain.
+    abandoned: usize,
 }
 
 pub struct Queue {
     name: &'static str,
+    at_exit: AtExit,
     report: Report,
     deliver: Deliver,
     state: Mutex<State>,
@@ -38,11 +48,13 @@ pub struct Queue {
 impl Queue {
     pub fn new(
         name: &'static str,
+        at_exit: AtExit,
         report: Report,
         deliver: impl Fn(&Alert, &dyn Fn(&str)) -> Result<(), String> + Send + Sync + 'static,
     ) -> Arc<Self> {
         Arc::new(Self {
             name,
+            at_exit,
             report,
             deliver: Box::new(deliver),
             state: Mutex::default(),
@@ -64,21 +76,32 @@ impl Queue {
 
     pub fn drain(&self, deadline: Instant) {
         let mut state = self.state.lock();
-        self.changed.wait_while_until(&mut state, |state| state.running + state.waiting.len() > 0, deadline);
-        let left = state.waiting.len();
-        if left > 0 {
+        let is_busy = |state: &mut State| state.running > state.abandoned || !state.waiting.is_empty();
+        self.changed.wait_while_until(&mut state, is_busy, deadline);
+        if is_busy(&mut state) {
+            state.abandoned = state.running;
+            let left = state.waiting.len();
             self.give_up(state, left);
         }
+    }
+
+    /// Says how many alerts were dropped or cut off, if any were.
+    pub fn loss(&self) -> Option<String> {
+        let state = self.state.lock();
+        let unanswered = if self.at_exit == AtExit::IsCutOff { state.abandoned as u64 } else { 0 };
+        let (lost, fate) = (
+            state.dropped + unanswered,
+            if unanswered > 0 { "may not have reached" } else { "never reached" },
+        );
+        (lost > 0).then(|| format!("{} {fate} {}, which is too slow", count(lost, "alert"), self.name))
     }
 
     /// Drops the oldest alerts, under a warning that no later success takes back.
     fn give_up(&self, mut state: MutexGuard<'_, State>, alerts: usize) {
         state.waiting.drain(..alerts);
         state.dropped += alerts as u64;
-        let text =
-            format!("{} never reached {}, which is too slow", count(state.dropped, "alert"), self.name);
         drop(state);
-        (self.report)(&format!("{} backlog", self.name), Some(text));
+        (self.report)(&format!("{} backlog", self.name), self.loss());
     }
 
     /// Runs for as long as alerts wait.
@@ -100,7 +123,9 @@ impl Queue {
             Ok(()) => (self.report)(self.name, None),
             Err(why) => failed(&why),
         }
-        self.state.lock().running -= 1;
+        let mut state = self.state.lock();
+        state.running -= 1;
+        state.abandoned = state.abandoned.min(state.running);
         self.changed.notify_all();
     }
 }

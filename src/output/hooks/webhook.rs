@@ -9,10 +9,11 @@ use crate::model::text::clean;
 use crate::model::{Alert, Severity};
 use crate::system::http;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+pub const PATIENCE: Duration = Duration::from_secs(10);
 const RETRY_AFTER: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(5)];
 
-/// Posts the alert, trying again where the server cannot have taken it. `failed` hears of each retry.
+/// Posts the alert. `failed` hears of each retry. A gateway's error or a broken connection may follow
+/// a post that the server took, so an alert can arrive twice, which is better than never.
 pub fn post(url: &str, alert: &Alert, failed: &dyn Fn(&str)) -> Result<(), String> {
     let server = http::server_of(url).ok_or("the address is not a valid URL")?;
     // A redirect would turn the post into a get, and the alert would be lost without a word.

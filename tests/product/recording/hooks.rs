@@ -80,6 +80,35 @@ fn a_webhook_is_tried_again_and_its_secret_is_never_shown() {
     assert!(!recorder.told().contains("SECRET"));
 }
 
+/// Raises one alert at once, and ends when `duration` is over.
+fn alert_once(home: &Home, address: std::net::SocketAddr, duration: &str) -> Recorder {
+    let webhook = format!("http://{address}/");
+    Recorder::start(
+        home,
+        &["--backend", "cpu", "--warn", "1KiB", "--duration", duration, "--webhook", &webhook],
+    )
+}
+
+#[test]
+fn the_end_waits_for_a_webhook_through_its_retries() {
+    let mut statuses = [503, 503].into_iter();
+    let (address, requests) = serve(move |_| (statuses.next().unwrap_or(200), String::new()));
+    let home = Home::new();
+    let mut recorder = alert_once(&home, address, "0.1");
+    assert_eq!(recorder.exit_code(), Some(0));
+    assert!((0..3).all(|_| requests.recv_timeout(DEADLINE).is_ok()));
+    assert!(!recorder.told().contains("too slow"));
+}
+
+#[test]
+fn a_webhook_that_is_cut_off_by_the_end_is_reported() {
+    let (home, mute) = (Home::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let mut recorder = alert_once(&home, mute.local_addr().unwrap(), "1h");
+    recorder.wait_to_tell("passed");
+    assert_eq!(recorder.stop(), Some(0));
+    assert!(recorder.told().contains("1 alert may not have reached --webhook"), "{}", recorder.told());
+}
+
 #[test]
 fn the_watchdog_runs_the_cleanup_command_and_records_it() {
     let home = Home::new();
