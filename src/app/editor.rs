@@ -77,7 +77,7 @@ impl Editor {
     pub(super) fn new(thresholds: &Thresholds, focus: Option<&Series>) -> Self {
         let device = focus
             .map(|series| (series.origin.threshold_key(), series.latest.and_then(|latest| latest.limit)));
-        let own = device.as_ref().and_then(|(key, _)| thresholds.devices.get(key));
+        let own = focus.and_then(|series| thresholds.own(&series.origin));
         Self {
             field: 0,
             entries: FIELDS

@@ -93,7 +93,7 @@ impl Loader<'_> {
         for (name, value) in flags {
             self.apply(&mut settings, name, None, Ok(value.clone()))?;
         }
-        self.check_order(&settings.thresholds.levels, None)?;
+        self.check_order(&settings.thresholds.levels, &self.given)?;
         self.settle_identity(&mut settings.identity, &launcher)?;
         let devices = document.get("devices").and_then(Item::as_table_like);
         for (device, item) in devices.into_iter().flat_map(TableLike::iter) {
@@ -129,7 +129,7 @@ impl Loader<'_> {
         let example = "write a table for each device, such as [devices.\"node-a/3/cuda:3\"]";
         let table =
             item.as_table_like().ok_or_else(|| self.error("devices", Some(line), example.to_owned()))?;
-        let mut as_written = levels;
+        let (mut as_written, mut own) = (levels, HashMap::new());
         for (name, line, item) in self.entries(table) {
             let apply = |levels: &mut Levels| {
                 apply_level(levels, &name, as_text(item))
@@ -138,21 +138,31 @@ impl Loader<'_> {
             apply(&mut as_written)?;
             if self.given.get(&name) != Some(&None) {
                 apply(&mut levels)?;
+                own.insert(name, Some(line));
             }
         }
-        self.check_order(&levels, Some(line))?;
+        self.check_order(&levels, &own)?;
         Ok(levels)
     }
 
-    fn check_order(&self, levels: &Levels, table_line: Option<usize>) -> Result<(), ConfigError> {
+    /// Blames one of the `suspects`, which are listed as in [`Self::given`]: a flag before a line.
+    fn check_order(
+        &self,
+        levels: &Levels,
+        suspects: &HashMap<String, Option<usize>>,
+    ) -> Result<(), ConfigError> {
         if !levels.warn.reaches(levels.critical, None) {
             return Ok(());
         }
-        let by_flag = ["warn", "critical"].into_iter().find(|name| self.given.get(*name) == Some(&None));
-        let name = by_flag.unwrap_or(if self.given.contains_key("warn") { "warn" } else { "critical" });
-        let line = table_line.or_else(|| self.given.get(name).copied().flatten());
+        let given = ["warn", "critical"].into_iter().filter_map(|name| Some((name, *suspects.get(name)?)));
+        let (name, line) = given.min_by_key(|(_, line)| line.is_some()).unwrap_or(("critical", None));
+        // Under a line's number, the other level would be looked for in the file.
+        let [warn, critical] = ["warn", "critical"].map(|name| match self.given.get(name) {
+            Some(None) if line.is_some() => format!("--{name}"),
+            _ => name.to_owned(),
+        });
         let reason = format!(
-            "warn ({}) is not below critical ({}); lower warn or raise critical",
+            "{warn} ({}) is not below {critical} ({}); lower {warn} or raise {critical}",
             levels.warn, levels.critical
         );
         Err(self.error(name, line, reason))
@@ -269,6 +279,11 @@ mod tests {
             let message = load_text(text, &[]).unwrap_err();
             assert!(message.contains(expected), "{message}");
         }
+        let table = "warn = 50\n[devices.x]\nwarn = 60\ncritical = 85";
+        let message = load_text(table, &[("warn", "90")]).unwrap_err();
+        assert!(message.contains(":4: critical: --warn (90 %) is not below critical (85 %)"), "{message}");
+        let message = load_text("warn = 90\n[devices.x]\ncritical = 85", &[]).unwrap_err();
+        assert!(message.contains(":3: critical: warn (90 %)"), "{message}");
         let message = load_text("", &[("rank", "4"), ("world-size", "4")]).unwrap_err();
         assert_eq!(message, "--world-size: rank 4 needs a world size above 4");
     }

@@ -73,7 +73,8 @@ impl Levels {
 pub struct Thresholds {
     /// The levels of every device that has none of its own.
     pub levels: Levels,
-    /// Levels for single devices, by `HOST/RANK/DEVICE`, as in `node-a/3/cuda:3`.
+    /// Levels for single devices, by `HOST/RANK/DEVICE`, as in `node-a/3/cuda:3`. A bare
+    /// `cuda:3` is for every device of that name that has no such entry.
     pub devices: BTreeMap<String, Levels>,
     /// Whether the watchdog cleans up by itself.
     pub auto_cleanup: bool,
@@ -111,10 +112,16 @@ impl Thresholds {
         }
     }
 
+    /// The levels that were set for a series' device, in full or by its bare name.
+    pub(crate) fn own(&self, origin: &Origin) -> Option<&Levels> {
+        let devices = Some(&self.devices).filter(|devices| !devices.is_empty())?;
+        devices.get(&origin.threshold_key()).or_else(|| devices.get(&origin.device.label()))
+    }
+
     /// The levels that apply to a series. A size that was chosen for the devices would mean
     /// nothing to the host's limits beside them, so those keep the default share.
     pub(crate) fn of(&self, origin: &Origin) -> Cow<'_, Levels> {
-        let own = (!self.devices.is_empty()).then(|| self.devices.get(&origin.threshold_key())).flatten();
+        let own = self.own(origin);
         if own.is_some() || origin.device.pool == Pool::Device {
             return Cow::Borrowed(own.unwrap_or(&self.levels));
         }
@@ -149,6 +156,18 @@ mod tests {
             (edited.auto_cleanup, edited.levels.warn, edited.levels.critical),
             (true, Level::Percent(60.0), Level::Percent(90.0))
         );
+    }
+
+    #[test]
+    fn a_bare_name_is_for_that_device_on_every_host_unless_one_has_its_own() {
+        let mut thresholds = Thresholds::default();
+        for (name, warn) in [("cuda:0", 10.0), ("node-01/8/cuda:0", 20.0)] {
+            thresholds
+                .devices
+                .insert(name.into(), Levels { warn: Level::Percent(warn), ..Levels::default() });
+        }
+        let warn = |rank| thresholds.of(&crate::testing::origin(rank)).warn;
+        assert_eq!([0, 16, 8, 1].map(warn), [10.0, 10.0, 20.0, 80.0].map(Level::Percent));
     }
 
     #[test]
