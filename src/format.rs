@@ -4,6 +4,7 @@ pub mod bundle;
 pub mod decode;
 mod document;
 pub mod encode;
+pub mod escape;
 pub mod input;
 pub mod limits;
 pub mod lines;

@@ -3,6 +3,7 @@
 pub mod bundle;
 pub mod diagnose;
 pub mod export;
+pub mod grid;
 pub mod hooks;
 pub mod metrics;
 pub mod postmortem;

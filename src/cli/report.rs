@@ -10,7 +10,8 @@ use super::inputs::{self, Progress};
 use super::{Command, Exit, print};
 use crate::config::{Group, Settings};
 use crate::model::{Bytes, EventKind, Finding, Severity, SourceState};
-use crate::output::report::{Report, Style};
+use crate::output::grid::Look;
+use crate::output::report::Report;
 use crate::session::{Tracked, TrackerSession};
 use crate::source::follow::{self, Follow};
 use crate::system::atomic;
@@ -101,7 +102,7 @@ fn produce(settings: &Settings, json: bool, page: Option<&Path>) -> anyhow::Resu
         );
     }
     let width = print::columns().map_or(100, |columns| columns.clamp(40, 120));
-    let style = Style { ascii: settings.ascii, colour: print::has_colour(), width };
+    let look = Look { ascii: settings.ascii, colour: print::has_colour(), width };
     let (printed, html, verdict) = load(settings)?.read(|tracked| {
         let findings = tracked.analyst.retrospect(&tracked.store);
         let report = Report {
@@ -117,7 +118,7 @@ fn produce(settings: &Settings, json: bool, page: Option<&Path>) -> anyhow::Resu
             zone: jiff::tz::TimeZone::system(),
         };
         (
-            if json { report.json(settings.ascii) } else { report.text(style) },
+            if json { report.json(settings.ascii) } else { report.text(look) },
             page.map(|_| report.html()),
             Verdict::of(tracked, &findings),
         )

@@ -7,7 +7,8 @@ use clap::{Arg, ArgAction, ArgMatches};
 use super::{Command, Exit, dashboard, print};
 use crate::config::{Group, Settings};
 use crate::model::{Now, SourceState, parse_duration};
-use crate::output::status::{Look, Status};
+use crate::output::grid::Look;
+use crate::output::status::Status;
 use crate::session::{Tracked, TrackerSession};
 use crate::source::Source;
 

@@ -5,6 +5,7 @@ use std::cell::RefCell;
 
 use serde::Serialize;
 
+use super::escape;
 use super::ours::{self, Ours};
 use super::record::members;
 use crate::model::{Bytes, Event, EventKind, Pool, Reading, SessionId, stable_hash};
@@ -245,11 +246,7 @@ fn keep_to_one_ascii_line(out: &mut Vec<u8>, start: usize) {
         match character {
             '\n' | '\r' => out.push(b' '),
             ..'\u{80}' => out.push(character as u8),
-            _ => {
-                for unit in character.encode_utf16(&mut [0; 2]) {
-                    out.extend_from_slice(format!("\\u{unit:04x}").as_bytes());
-                }
-            }
+            _ => escape::write(character, out),
         }
     }
 }

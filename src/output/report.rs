@@ -10,7 +10,6 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 
 use jiff::tz::TimeZone;
-pub use text::Style;
 
 use crate::model::text::{count, percent, span};
 use crate::model::{

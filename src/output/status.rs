@@ -1,12 +1,10 @@
 //! Every device's state at one moment, as `status` prints it. This is also its JSON.
 
-mod grid;
 mod table;
 
 use serde::Serialize;
 
-pub use grid::Look;
-
+use crate::format::escape;
 use crate::model::{Bytes, Device, Health, Now, Pool, Pressure, Process, Timestamp};
 use crate::store::{Current, Series, Store};
 
@@ -145,7 +143,7 @@ impl Status {
 
     /// One line of JSON.
     pub fn json(&self) -> String {
-        grid::escape_for_terminal(&serde_json::to_string(self).unwrap_or_default()) + "\n"
+        escape::for_a_terminal(&serde_json::to_string(self).unwrap_or_default(), true) + "\n"
     }
 }
 

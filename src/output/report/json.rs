@@ -1,11 +1,11 @@
 //! `report --json`.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
 
 use serde::Serialize;
 
 use super::Report;
+use crate::format::escape;
 use crate::model::{
     Bytes, Finding, FindingKind, OomCause, Pool, SessionStatus, Severity, SkippedLine, Timestamp,
 };
@@ -121,7 +121,7 @@ impl Report<'_> {
             warnings: &self.warnings,
             skipped: self.skipped,
         };
-        escape_for_a_terminal(&serde_json::to_string_pretty(&document).unwrap_or_default(), ascii) + "\n"
+        escape::for_a_terminal(&serde_json::to_string_pretty(&document).unwrap_or_default(), ascii) + "\n"
     }
 
     fn phase_rows<'s>(&self, series: &'s Series) -> impl Iterator<Item = Phase<'s>> + use<'s> {
@@ -189,19 +189,4 @@ fn finding(finding: &Finding) -> FindingRow<'_> {
         evidence: &finding.evidence,
         advice: &finding.advice,
     }
-}
-
-/// `serde_json` leaves some characters raw that a terminal acts on. Escapes change no value.
-fn escape_for_a_terminal(json: &str, ascii: bool) -> String {
-    let mut escaped = String::with_capacity(json.len());
-    for character in json.chars() {
-        let mut bytes = [0; 4];
-        let text = &*character.encode_utf8(&mut bytes);
-        if character < '\x7f' || !ascii && crate::model::text::clean(text) == text {
-            escaped.push(character);
-        } else {
-            text.encode_utf16().for_each(|unit| write!(escaped, "\\u{unit:04x}").unwrap_or_default());
-        }
-    }
-    escaped
 }

@@ -5,18 +5,13 @@ use std::collections::HashMap;
 use super::{Report, title};
 use crate::model::text::{UNKNOWN, count, grouped, percent, signed, size, span};
 use crate::model::{Finding, Severity};
+use crate::output::grid::{Column, ESSENTIAL};
 use crate::store::Series;
 
 const TREND_WIDTH: usize = 16;
 const TREND_MARKS: [char; 7] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇'];
-
-pub struct Column {
-    pub name: &'static str,
-    /// Figures are set flush right.
-    pub figure: bool,
-    /// On a narrow terminal, the columns with the highest of these go first.
-    pub spare: u8,
-}
+/// Longer text is cut where the terminal has no room for it.
+const LONG_CELL: usize = 48;
 
 pub struct Row {
     pub cells: Vec<String>,
@@ -31,12 +26,8 @@ pub struct Table {
     pub more: Option<String>,
 }
 
-const fn words(name: &'static str, spare: u8) -> Column {
-    Column { name, figure: false, spare }
-}
-
-const fn figure(name: &'static str, spare: u8) -> Column {
-    Column { name, figure: true, spare }
+const fn words(heading: &'static str, priority: u8) -> Column {
+    Column::text(heading, priority).cut_to(LONG_CELL)
 }
 
 impl Table {
@@ -99,17 +90,17 @@ impl Report<'_> {
             Row { cells, severity: own.first().map(|finding| finding.severity) }
         });
         let columns = [
-            figure("rank", 0),
-            words("host", 2),
-            words("device", 0),
-            words("session", 1),
-            figure("allocated", 0),
-            figure("reserved", 0),
-            figure("used", 3),
-            figure("limit then", 4),
-            figure("full", 0),
-            words("over the run", 1),
-            words("findings", 2),
+            Column::number("rank", ESSENTIAL),
+            words("host", 4),
+            words("device", ESSENTIAL),
+            words("session", 6),
+            Column::number("allocated", ESSENTIAL),
+            Column::number("reserved", ESSENTIAL),
+            Column::number("used", 2),
+            Column::number("limit then", 1),
+            Column::number("full", ESSENTIAL),
+            words("over the run", 5),
+            words("findings", 3),
         ];
         Table::new("Peak memory".to_owned(), columns, rows.collect(), more)
     }
@@ -136,8 +127,13 @@ impl Report<'_> {
             ],
             severity: blamed(&phase.path).map(|finding| finding.severity),
         });
-        let columns =
-            [words("phase", 0), figure("count", 1), figure("time", 0), figure("peak", 0), figure("kept", 0)];
+        let columns = [
+            words("phase", ESSENTIAL),
+            Column::number("count", 1),
+            Column::number("time", ESSENTIAL),
+            Column::number("peak", ESSENTIAL),
+            Column::number("kept", ESSENTIAL),
+        ];
         (!phases.is_empty())
             .then(|| Table::new(format!("Phases of {}", title(series)), columns, rows.collect(), more))
     }
@@ -161,12 +157,12 @@ impl Report<'_> {
             Row { cells, severity: None }
         });
         let columns = [
-            words("session", 0),
-            figure("rank", 0),
-            words("status", 0),
+            words("session", ESSENTIAL),
+            Column::number("rank", ESSENTIAL),
+            words("status", ESSENTIAL),
             words("began", 1),
-            figure("lasted", 0),
-            figure("events", 0),
+            Column::number("lasted", ESSENTIAL),
+            Column::number("events", ESSENTIAL),
         ];
         Table::new("Sessions".to_owned(), columns, rows.collect(), more)
     }

@@ -1,9 +1,11 @@
 //! The report for a terminal or a log.
 
 use super::Report;
-use super::tables::Table;
+use super::tables::{Row, Table};
 use crate::model::text::{ascii, clean, count, width, wrap};
 use crate::model::{Finding, Severity};
+use crate::output::grid::Ink::{Bold, Faint, Plain};
+use crate::output::grid::{Cell, Ink, Look, lay_out};
 use crate::output::postmortem;
 
 const DEVICES: usize = 24;
@@ -14,37 +16,24 @@ const FINDINGS_IN_FULL: usize = 6;
 const FINDINGS: usize = 20;
 const SKIPPED: usize = 5;
 const GAP: &str = "  ";
-const WIDEST_CELL: usize = 48;
-
-/// SGR parameters. The terminal's own palette keeps them readable on any background.
-const BOLD: &str = "1";
-const FAINT: &str = "2";
-const PLAIN: &str = "";
-
-#[derive(Clone, Copy)]
-pub struct Style {
-    pub ascii: bool,
-    pub colour: bool,
-    pub width: usize,
-}
 
 struct Printer {
     out: String,
-    style: Style,
+    look: Look,
 }
 
 impl Report<'_> {
-    pub fn text(&self, style: Style) -> String {
-        let mut printer = Printer { out: String::new(), style };
-        printer.line(&[(BOLD, &self.name)]);
-        printer.paragraph("", &self.scope().join(" · "), FAINT);
+    pub fn text(&self, look: Look) -> String {
+        let mut printer = Printer { out: String::new(), look };
+        printer.line(&[(Bold, &self.name)]);
+        printer.paragraph("", &self.scope().join(" · "), Faint);
         let (severity, headline) = self.headline();
         printer.line(&[]);
-        printer.line(&[(colour(severity), mark(severity)), (PLAIN, " "), (BOLD, &headline)]);
+        printer.line(&[(colour(severity), mark(severity)), (Plain, " "), (Bold, &headline)]);
         if !self.store.all().is_empty() {
             printer.table(&self.device_table(DEVICES, true));
         }
-        let account = postmortem::text(self.store, self.findings, style.ascii);
+        let account = postmortem::text(self.store, self.findings, look.ascii);
         self.print_findings(&mut printer, account.as_deref().unwrap_or_default());
         if let Some(account) = account {
             printer.out.extend(["\n", &account]);
@@ -59,18 +48,18 @@ impl Report<'_> {
             self.event_counts().iter().map(|(name, count)| format!("{count}\u{a0}{name}")).collect();
         if !counts.is_empty() {
             printer.heading("Events");
-            printer.paragraph(GAP, &counts.join(", "), PLAIN);
+            printer.paragraph(GAP, &counts.join(", "), Plain);
         }
         if !self.warnings.is_empty() {
             printer.heading("Warnings");
             self.warnings.iter().for_each(|warning| {
-                printer.line(&[(PLAIN, GAP), (colour(Some(Severity::Warning)), "▲ "), (PLAIN, warning)]);
+                printer.line(&[(Plain, GAP), (colour(Some(Severity::Warning)), "▲ "), (Plain, warning)]);
             });
             self.skipped
                 .iter()
                 .take(SKIPPED)
                 .skip(1)
-                .for_each(|line| printer.line(&[(FAINT, &format!("    {line}"))]));
+                .for_each(|line| printer.line(&[(Faint, &format!("    {line}"))]));
         }
         printer.out
     }
@@ -91,18 +80,18 @@ impl Report<'_> {
             }
             let severity = Some(finding.severity);
             let label = format!("  {} {} {}", mark(severity), finding.severity.name(), finding.kind.name());
-            printer.line(&[(colour(severity), &label), (PLAIN, ": "), (PLAIN, &finding.message)]);
+            printer.line(&[(colour(severity), &label), (Plain, ": "), (Plain, &finding.message)]);
             after_details = index < FINDINGS_IN_FULL && !is_told(finding);
             if after_details {
-                finding.evidence.iter().for_each(|line| printer.paragraph("      ", line, FAINT));
-                finding.advice.iter().for_each(|line| printer.paragraph("    → ", line, PLAIN));
+                finding.evidence.iter().for_each(|line| printer.paragraph("      ", line, Faint));
+                finding.advice.iter().for_each(|line| printer.paragraph("    → ", line, Plain));
             }
         }
         if let Some(more) = self.findings.len().checked_sub(FINDINGS).filter(|more| *more > 0) {
             printer.paragraph(
                 GAP,
                 &format!("and {}; --json lists them all", count(more as u64, "more finding")),
-                FAINT,
+                Faint,
             );
         }
     }
@@ -110,63 +99,39 @@ impl Report<'_> {
 
 impl Printer {
     /// All text passes here, and is cleaned.
-    fn line(&mut self, pieces: &[(&str, &str)]) {
-        for (look, text) in pieces {
-            let text = clean(text).replace('\u{a0}', " ");
-            let text = if self.style.ascii { ascii(&text) } else { text.as_str().into() };
-            if self.style.colour && !look.is_empty() {
-                self.out.extend(["\x1b[", look, "m", &text, "\x1b[0m"]);
-            } else {
-                self.out.push_str(&text);
-            }
+    fn line(&mut self, pieces: &[(Ink, &str)]) {
+        for (ink, text) in pieces {
+            self.out += &self.look.paint(&text.replace('\u{a0}', " "), *ink);
         }
         self.out.push('\n');
     }
 
     fn heading(&mut self, title: &str) {
         self.line(&[]);
-        self.line(&[(BOLD, title)]);
+        self.line(&[(Bold, title)]);
     }
 
     /// Lines that hang under `lead`.
-    fn paragraph(&mut self, lead: &str, text: &str, look: &str) {
+    fn paragraph(&mut self, lead: &str, text: &str, ink: Ink) {
         let indent = " ".repeat(width(lead));
-        for (index, line) in wrap(&clean(text), self.style.width - indent.len()).iter().enumerate() {
-            self.line(&[(PLAIN, if index == 0 { lead } else { &indent }), (look, line)]);
+        for (index, line) in wrap(&clean(text), self.look.width - indent.len()).iter().enumerate() {
+            self.line(&[(Plain, if index == 0 { lead } else { &indent }), (ink, line)]);
         }
     }
 
     fn table(&mut self, table: &Table) {
         self.heading(&table.title);
-        let names = table.columns.iter().map(|column| column.name.to_owned()).collect();
-        let plain = |cell: &String| {
-            if self.style.ascii { ascii(&clean(cell)).into_owned() } else { clean(cell).into_owned() }
+        let cells = |index: usize| {
+            let cell = |row: &Row| {
+                Cell::styled(&row.cells[index], row.severity.map_or(Plain, |_| colour(row.severity)))
+            };
+            table.rows.iter().map(cell).map(Some).collect()
         };
-        let rows = table.rows.iter().map(|row| {
-            (row.severity.map_or(PLAIN, |_| colour(row.severity)), row.cells.iter().map(plain).collect())
-        });
-        let rows: Vec<(&str, Vec<String>)> = [(FAINT, names)].into_iter().chain(rows).collect();
-        let room = |index: usize| {
-            rows.iter().map(|(_, cells)| width(&cells[index])).max().unwrap_or(0).min(WIDEST_CELL)
-        };
-        let mut shown: Vec<_> =
-            table.columns.iter().enumerate().map(|(index, column)| (index, column, room(index))).collect();
-        while shown.iter().map(|(.., room)| room + GAP.len()).sum::<usize>() > self.style.width
-            && let Some(sparest) =
-                (0..shown.len()).filter(|&at| shown[at].1.spare > 0).max_by_key(|&at| shown[at].1.spare)
-        {
-            shown.remove(sparest);
+        let columns = table.columns.iter().enumerate().map(|(index, column)| (column, cells(index)));
+        for line in lay_out(columns, Look { width: self.look.width - GAP.len(), ..self.look }) {
+            self.out.extend([GAP, &line, "\n"]);
         }
-        for (look, cells) in &rows {
-            let mut line = String::new();
-            for (index, column, room) in &shown {
-                let (cell, padding) =
-                    (cells[*index].as_str(), " ".repeat(room.saturating_sub(width(&cells[*index]))));
-                line.extend(if column.figure { [GAP, &padding, cell] } else { [GAP, cell, &padding] });
-            }
-            self.line(&[(look, line.trim_end())]);
-        }
-        table.more.iter().for_each(|more| self.paragraph(GAP, more, FAINT));
+        table.more.iter().for_each(|more| self.paragraph(GAP, more, Faint));
     }
 }
 
@@ -179,11 +144,11 @@ pub(super) fn mark(severity: Option<Severity>) -> &'static str {
     }
 }
 
-fn colour(severity: Option<Severity>) -> &'static str {
+fn colour(severity: Option<Severity>) -> Ink {
     match severity {
-        None => "32",
-        Some(Severity::Info) => PLAIN,
-        Some(Severity::Warning) => "33",
-        Some(Severity::Critical) => "31",
+        None => Ink::Green,
+        Some(Severity::Info) => Plain,
+        Some(Severity::Warning) => Ink::Yellow,
+        Some(Severity::Critical) => Ink::Red,
     }
 }

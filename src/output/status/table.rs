@@ -2,71 +2,65 @@
 
 use std::time::Duration;
 
-use crossterm::style::{Color, ContentStyle};
 use jiff::tz::TimeZone;
 
-use super::grid::{Cell, Column, Look, bold, coloured, dim, lay_out};
 use super::{Memory, Status};
 use crate::model::text::{UNKNOWN, count, grouped, percent, size, span};
 use crate::model::{Bytes, Health, Pool, Pressure, Process};
+use crate::output::grid::{self, Cell, Column, Ink, Look};
 
 const BAR: usize = 12;
 const MOST_PROCESSES: usize = 24;
 /// Where no process holds a device, the list is only there to show who takes the most.
 const MOST_HOST_PROCESSES: usize = 8;
 
-const fn text<T>(heading: &'static str, priority: u8, cell: fn(&T) -> Option<Cell>) -> Column<T> {
-    Column { heading, is_number: false, priority, least: None, cell }
-}
-
-const fn number<T>(heading: &'static str, priority: u8, cell: fn(&T) -> Option<Cell>) -> Column<T> {
-    Column { heading, is_number: true, priority, least: None, cell }
-}
+/// A column of a table of `T`s, and how it gets its cells.
+type Field<T> = (Column, fn(&T) -> Option<Cell>);
 
 /// A row, and whether its host needs naming.
 type Row = (Memory, bool);
 
 #[rustfmt::skip]
-const MEMORIES: &[Column<Row>] = &[
-    Column { least: Some(12), ..text("host", 19, |(row, several)| several.then(|| Cell::of(&row.host))) },
-    number("rank", 12, |(row, _)| row.rank.filter(|_| row.pool == Pool::Device).map(|rank| Cell::of(rank.to_string()))),
-    Column { least: Some(12), ..text("device", 20, |(row, _)| Some(Cell::styled(&row.label, bold()))) },
-    Column { least: Some(12), ..text("name", 4, |(row, _)| row.short_name().map(Cell::of)) },
-    text("memory", 11, |(row, _)| row.bar()),
-    number("", 18, |(row, _)| Some(Cell::of(row.marked(percent(row.share()))))),
-    number("allocated", 17, |(row, _)| row.of_allocator(row.allocated_bytes)),
-    number("reserved", 8, |(row, _)| row.of_allocator(row.reserved_bytes)),
-    number("used", 16, |(row, _)| Some(Cell::of(row.marked(size(row.used_bytes))))),
-    number("limit", 15, |(row, _)| Some(Cell::of(size(row.limit_bytes.or(row.total_bytes))))),
-    number("peak", 1, |(row, _)| row.peak_percent.filter(|peak| row.percent.is_some_and(|now| peak - now >= 2.0)).map(|peak| Cell::of(percent(Some(peak / 100.0))))),
-    number("allocations", 2, |(row, _)| Some(Cell::of(grouped(row.allocations?)))),
-    number("frag", 4, |(row, _)| Some(Cell::of(format!("{:.2}", row.fragmentation?)))),
-    number("efficiency", 3, |(row, _)| Some(Cell::of(format!("{:.2}", row.allocation_efficiency?)))),
-    number("busy", 7, |(row, _)| Some(Cell::of(format!("{} %", row.utilization_percent?)))),
-    number("temp", 6, |(row, _)| Some(Cell::of(format!("{}°C", row.temperature_celsius?)))),
-    number("power", 5, |(row, _)| row.power().map(Cell::of)),
-    text("pressure", 14, |(row, _)| Some(Cell::styled(row.state(), row.style()))),
+const MEMORIES: &[Field<Row>] = &[
+    (Column::text("host", 19).cut_to(12), |(row, several)| several.then(|| Cell::of(&row.host))),
+    (Column::number("rank", 12), |(row, _)| row.rank.filter(|_| row.pool == Pool::Device).map(|rank| Cell::of(rank.to_string()))),
+    (Column::text("device", 20).cut_to(12), |(row, _)| Some(Cell::styled(&row.label, Ink::Bold))),
+    (Column::text("name", 4).cut_to(12), |(row, _)| row.short_name().map(Cell::of)),
+    (Column::text("memory", 11), |(row, _)| row.bar()),
+    (Column::number("", 18), |(row, _)| Some(Cell::of(row.marked(percent(row.share()))))),
+    (Column::number("allocated", 17), |(row, _)| row.of_allocator(row.allocated_bytes)),
+    (Column::number("reserved", 8), |(row, _)| row.of_allocator(row.reserved_bytes)),
+    (Column::number("used", 16), |(row, _)| Some(Cell::of(row.marked(size(row.used_bytes))))),
+    (Column::number("limit", 15), |(row, _)| Some(Cell::of(size(row.limit_bytes.or(row.total_bytes))))),
+    (Column::number("peak", 1), |(row, _)| row.peak_percent.filter(|peak| row.percent.is_some_and(|now| peak - now >= 2.0)).map(|peak| Cell::of(percent(Some(peak / 100.0))))),
+    (Column::number("allocations", 2), |(row, _)| Some(Cell::of(grouped(row.allocations?)))),
+    (Column::number("frag", 4), |(row, _)| Some(Cell::of(format!("{:.2}", row.fragmentation?)))),
+    (Column::number("efficiency", 3), |(row, _)| Some(Cell::of(format!("{:.2}", row.allocation_efficiency?)))),
+    (Column::number("busy", 7), |(row, _)| Some(Cell::of(format!("{} %", row.utilization_percent?)))),
+    (Column::number("temp", 6), |(row, _)| Some(Cell::of(format!("{}°C", row.temperature_celsius?)))),
+    (Column::number("power", 5), |(row, _)| row.power().map(Cell::of)),
+    (Column::text("pressure", 14), |(row, _)| Some(Cell::styled(row.state(), row.ink()))),
 ];
 
 /// A process, and the lines that lead to it from its job's first.
 type Branch = (Process, String);
 
 #[rustfmt::skip]
-const PROCESSES: &[Column<Branch>] = &[
-    number("pid", 9, |(row, _)| Some(Cell::of(row.pid.to_string()))),
-    Column { least: Some(8), ..text("user", 2, |(row, _)| row.user.as_ref().map(Cell::of)) },
-    number("rank", 3, |(row, _)| Some(Cell::of(row.rank?.to_string()))),
-    Column { least: Some(14), ..text("device", 6, |(row, _)| {
+const PROCESSES: &[Field<Branch>] = &[
+    (Column::number("pid", 9), |(row, _)| Some(Cell::of(row.pid.to_string()))),
+    (Column::text("user", 2).cut_to(8), |(row, _)| row.user.as_ref().map(Cell::of)),
+    (Column::number("rank", 3), |(row, _)| Some(Cell::of(row.rank?.to_string()))),
+    (Column::text("device", 6).cut_to(14), |(row, _)| {
         let labels: Vec<_> = row.devices.iter().map(|held| held.label.as_str()).collect();
         (!labels.is_empty()).then(|| Cell::of(labels.join(" ")))
-    }) },
-    number("on device", 8, |(row, _)| (!row.devices.is_empty()).then(|| Cell::of(size(row.device_memory())))),
-    number("PSS", 5, |(row, _)| Some(Cell::of(row.pss?.to_string()))),
-    number("RSS", 4, |(row, _)| Some(Cell::of(row.rss?.to_string()))),
-    Column { least: Some(20), ..text("command", 7, |(row, lines)| Some(match row.command.as_ref().or(row.name.as_ref()) {
-        Some(command) => Cell(vec![(lines.clone(), dim()), (command.clone(), ContentStyle::new())]),
-        None => Cell::styled("not visible from here", dim()),
-    })) },
+    }),
+    (Column::number("on device", 8), |(row, _)| (!row.devices.is_empty()).then(|| Cell::of(size(row.device_memory())))),
+    (Column::number("PSS", 5), |(row, _)| Some(Cell::of(row.pss?.to_string()))),
+    (Column::number("RSS", 4), |(row, _)| Some(Cell::of(row.rss?.to_string()))),
+    (Column::text("command", 7).cut_to(20), |(row, lines)| Some(match row.command.as_ref().or(row.name.as_ref()) {
+        Some(command) => Cell(vec![(lines.clone(), Ink::Faint), (command.clone(), Ink::Plain)]),
+        None => Cell::styled("not visible from here", Ink::Faint),
+    })),
 ];
 
 impl Status {
@@ -87,8 +81,10 @@ impl Status {
             [name] => format!("{name}  {when}"),
             _ => when,
         };
-        let mut lines =
-            vec![format!("{}  {}", look.paint(&place, bold()), look.paint(&when, dim())), String::new()];
+        let mut lines = vec![
+            format!("{}  {}", look.paint(&place, Ink::Bold), look.paint(&when, Ink::Faint)),
+            String::new(),
+        ];
         lines.extend(lay_out(MEMORIES, &rows, look));
 
         let is_job = self.tree.is_some() || self.processes.iter().any(|process| !process.devices.is_empty());
@@ -100,7 +96,7 @@ impl Status {
             lines.extend(lay_out(PROCESSES, &listed, look));
         }
         if is_job && listed.len() < self.processes.len() {
-            lines.push(look.paint(&format!("and {} more", self.processes.len() - listed.len()), dim()));
+            lines.push(look.paint(&format!("and {} more", self.processes.len() - listed.len()), Ink::Faint));
         }
 
         let faults = rows
@@ -109,9 +105,7 @@ impl Status {
         let notes: Vec<_> = faults.chain(self.warnings.iter().cloned()).collect();
         lines.extend((!notes.is_empty()).then(String::new));
         lines.extend(
-            notes
-                .iter()
-                .map(|note| format!("{} {}", look.paint("▲", coloured(Color::DarkYellow)), look.plain(note))),
+            notes.iter().map(|note| format!("{} {}", look.paint("▲", Ink::Yellow), look.plain(note))),
         );
         lines.join("\n") + "\n"
     }
@@ -157,6 +151,10 @@ impl Status {
         let several = all.windows(2).any(|pair| pair[0].host != pair[1].host);
         all.into_iter().map(|memory| (memory.clone(), several)).collect()
     }
+}
+
+fn lay_out<T>(fields: &[Field<T>], rows: &[T], look: Look) -> Vec<String> {
+    grid::lay_out(fields.iter().map(|(column, cell)| (column, rows.iter().map(cell).collect())), look)
 }
 
 fn branches(all: &[Process]) -> Vec<Branch> {
@@ -208,7 +206,7 @@ impl Memory {
 
     fn bar(&self) -> Option<Cell> {
         let filled = ((self.share()? * BAR as f64).round() as usize).min(BAR);
-        Some(Cell(vec![("■".repeat(filled), self.style()), ("·".repeat(BAR - filled), dim())]))
+        Some(Cell(vec![("■".repeat(filled), self.ink()), ("·".repeat(BAR - filled), Ink::Faint)]))
     }
 
     fn state(&self) -> String {
@@ -223,13 +221,13 @@ impl Memory {
         }
     }
 
-    fn style(&self) -> ContentStyle {
+    fn ink(&self) -> Ink {
         match (self.health, self.pressure) {
-            (Health::Unhealthy, _) | (_, Some(Pressure::Critical)) => coloured(Color::DarkRed),
-            (_, Some(Pressure::High)) => coloured(Color::DarkYellow),
-            (_, Some(Pressure::Moderate)) => coloured(Color::DarkCyan),
-            (_, Some(Pressure::Low)) => coloured(Color::DarkGreen),
-            (_, None) => dim(),
+            (Health::Unhealthy, _) | (_, Some(Pressure::Critical)) => Ink::Red,
+            (_, Some(Pressure::High)) => Ink::Yellow,
+            (_, Some(Pressure::Moderate)) => Ink::Cyan,
+            (_, Some(Pressure::Low)) => Ink::Green,
+            (_, None) => Ink::Faint,
         }
     }
 }

@@ -1,13 +1,24 @@
 //! Lays cells out in columns that fit a terminal, in colour or plain.
 
-use std::fmt::Write;
-
-use crossterm::style::{Attribute, Color, ContentStyle, Stylize};
 use unicode_width::UnicodeWidthChar;
 
 use crate::model::text::{ascii, clean};
 
 const GAP: usize = 2;
+/// The priority of a column that stays however narrow the terminal is.
+pub const ESSENTIAL: u8 = u8::MAX;
+
+/// An SGR parameter. The terminal's own palette keeps text readable on any background.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ink {
+    Plain = 0,
+    Bold = 1,
+    Faint = 2,
+    Red = 31,
+    Green = 32,
+    Yellow = 33,
+    Cyan = 36,
+}
 
 /// What the reader's terminal can show.
 #[derive(Clone, Copy, Debug)]
@@ -24,46 +35,24 @@ impl Look {
         if self.ascii { ascii(&text).into_owned() } else { text.into_owned() }
     }
 
-    pub(super) fn paint(self, text: &str, style: ContentStyle) -> String {
+    pub(super) fn paint(self, text: &str, ink: Ink) -> String {
         let text = self.plain(text);
-        if self.colour && !text.is_empty() { style.apply(text).to_string() } else { text }
+        let is_painted = self.colour && ink != Ink::Plain && !text.is_empty();
+        if is_painted { format!("\x1b[{}m{text}\x1b[0m", ink as u8) } else { text }
     }
 }
 
-pub fn dim() -> ContentStyle {
-    ContentStyle::new().attribute(Attribute::Dim)
-}
-
-pub fn bold() -> ContentStyle {
-    ContentStyle::new().bold()
-}
-
-pub fn coloured(colour: Color) -> ContentStyle {
-    ContentStyle::new().with(colour)
-}
-
-/// JSON with everything past ASCII escaped, so that it is safe on any terminal.
-pub fn escape_for_terminal(json: &str) -> String {
-    json.encode_utf16().fold(String::with_capacity(json.len()), |mut escaped, unit| {
-        match u8::try_from(unit) {
-            Ok(byte @ ..0x7f) => escaped.push(byte.into()),
-            _ => drop(write!(escaped, "\\u{unit:04x}")),
-        }
-        escaped
-    })
-}
-
-/// Runs of text, each in one style.
+/// Runs of text, each in one ink.
 #[derive(Clone, Debug, Default)]
-pub struct Cell(pub Vec<(String, ContentStyle)>);
+pub struct Cell(pub Vec<(String, Ink)>);
 
 impl Cell {
-    pub fn styled(text: impl Into<String>, style: ContentStyle) -> Self {
-        Self(vec![(text.into(), style)])
+    pub fn styled(text: impl Into<String>, ink: Ink) -> Self {
+        Self(vec![(text.into(), ink)])
     }
 
     pub fn of(text: impl Into<String>) -> Self {
-        Self::styled(text, ContentStyle::new())
+        Self::styled(text, Ink::Plain)
     }
 
     fn width(&self, look: Look) -> usize {
@@ -78,51 +67,62 @@ impl Cell {
         let is_cut = self.width(look) > width;
         let mut room = width - usize::from(is_cut);
         let mut drawn = String::new();
-        for (text, style) in &self.0 {
+        for (text, ink) in &self.0 {
             let text = look.plain(text);
             let fits = |character: &char| {
                 room.checked_sub(character.width().unwrap_or(0)).inspect(|left| room = *left).is_some()
             };
-            drawn += &look.paint(&text.chars().take_while(fits).collect::<String>(), *style);
+            drawn += &look.paint(&text.chars().take_while(fits).collect::<String>(), *ink);
         }
         let (end, padding) = (look.plain(if is_cut { "…" } else { "" }), " ".repeat(room));
         if is_number { padding + &drawn + &end } else { drawn + &end + &padding }
     }
 }
 
-/// One column of a table of `T`s. It is left out if no row has a cell for it.
-pub struct Column<T> {
+/// One column of a table. It is left out if it has no cell at all.
+pub struct Column {
     pub heading: &'static str,
     pub is_number: bool,
     /// Where room is short, the column with the lowest goes first.
     pub priority: u8,
     /// How narrow it may be cut, if it may.
     pub least: Option<usize>,
-    pub cell: fn(&T) -> Option<Cell>,
 }
 
-/// A heading line and a line for each row.
-pub fn lay_out<T>(columns: &[Column<T>], rows: &[T], look: Look) -> Vec<String> {
-    let fill = |column: &Column<T>| {
-        let cells: Vec<_> = rows.iter().map(column.cell).collect();
-        cells.iter().any(Option::is_some).then(|| {
-            let heading = Cell::styled(column.heading, dim());
-            let cells: Vec<_> =
-                [heading].into_iter().chain(cells.into_iter().map(Option::unwrap_or_default)).collect();
-            (cells.iter().map(|cell| cell.width(look)).max().unwrap_or(0), cells)
-        })
-    };
-    let mut shown: Vec<_> = columns
-        .iter()
-        .filter_map(|column| fill(column).map(|(width, cells)| (column, width, cells)))
-        .collect();
-    let narrowest = |column: &Column<T>, width: usize| column.least.map_or(width, |least| least.min(width));
+impl Column {
+    pub const fn text(heading: &'static str, priority: u8) -> Self {
+        Self { heading, is_number: false, priority, least: None }
+    }
+
+    pub const fn number(heading: &'static str, priority: u8) -> Self {
+        Self { is_number: true, ..Self::text(heading, priority) }
+    }
+
+    pub const fn cut_to(self, least: usize) -> Self {
+        Self { least: Some(least), ..self }
+    }
+}
+
+/// A heading line, and a line for each of the cells that every column has.
+pub fn lay_out<'a>(
+    columns: impl Iterator<Item = (&'a Column, Vec<Option<Cell>>)>,
+    look: Look,
+) -> Vec<String> {
+    let filled = columns.filter(|(_, cells)| cells.iter().any(Option::is_some)).map(|(column, cells)| {
+        let heading = Cell::styled(column.heading, Ink::Faint);
+        let cells: Vec<_> =
+            [heading].into_iter().chain(cells.into_iter().map(Option::unwrap_or_default)).collect();
+        (column, cells.iter().map(|cell| cell.width(look)).max().unwrap_or(0), cells)
+    });
+    let mut shown: Vec<_> = filled.collect();
+    let narrowest = |column: &Column, width: usize| column.least.map_or(width, |least| least.min(width));
     while shown.len() > 1
         && shown.iter().map(|(column, width, _)| narrowest(column, *width) + GAP).sum::<usize>()
             > look.width + GAP
+        && let Some(least_wanted) = (0..shown.len()).min_by_key(|&index| shown[index].0.priority)
+        && shown[least_wanted].0.priority < ESSENTIAL
     {
-        let least_wanted = shown.iter().enumerate().min_by_key(|(_, (column, ..))| column.priority);
-        shown.remove(least_wanted.map_or(0, |(index, _)| index));
+        shown.remove(least_wanted);
     }
     let mut excess =
         shown.iter().map(|(_, width, _)| width + GAP).sum::<usize>().saturating_sub(look.width + GAP);
@@ -137,5 +137,5 @@ pub fn lay_out<T>(columns: &[Column<T>], rows: &[T], look: Look) -> Vec<String> 
             .collect();
         cells.join(&" ".repeat(GAP)).trim_end().to_owned()
     };
-    (0..=rows.len()).map(line).collect()
+    (0..shown.first().map_or(0, |(.., cells)| cells.len())).map(line).collect()
 }
