@@ -3,7 +3,9 @@
 //! Each event moves a small state for its series (`watch`). A review compares the series, and
 //! writes the findings from that state alone.
 
+pub mod advice;
 mod alert;
+mod attempts;
 mod blame;
 mod cache;
 mod clock;
@@ -24,13 +26,14 @@ mod watch;
 
 pub use pressure::would_fire;
 
-use self::findings::Case;
+use self::findings::{Case, Purpose};
 use self::leak::Leak;
 use self::life::Life;
 use self::peers::Peers;
+use self::phases::MAX_PHASES;
 use self::watch::Watch;
 use crate::model::{Alert, Event, Finding, Now, Outlook, PhaseFigures, SeriesId, Severity, Thresholds};
-use crate::store::{Recorded, Store};
+use crate::store::{Recorded, Series, Store};
 
 /// Changes of alert state, in order.
 pub type Alerts = Vec<(SeriesId, Alert)>;
@@ -87,19 +90,23 @@ impl Analyst {
         for (series, life_before) in store.all().iter().zip(lives) {
             alert::review(series, &mut self.watches[series.id.0], life_before, store, now, alerts);
         }
-        let cases = store.all().iter().zip(&self.watches).map(|(series, watch)| Case {
-            series,
-            watch,
-            store,
-            group: self.peers.group_of(series.id),
-        });
-        let findings = findings::write(&cases);
+        let findings = self.write(store, Purpose::Review);
         std::mem::replace(&mut self.findings, findings) != self.findings
     }
 
-    /// The findings of the last review, worst first.
+    /// The findings of the last review, worst first. Of a kind that many series have, only the worst.
     pub fn findings(&self) -> &[Finding] {
         &self.findings
+    }
+
+    /// The same with none left out.
+    pub fn every_finding(&self, store: &Store) -> Vec<Finding> {
+        self.write(store, Purpose::FullList)
+    }
+
+    /// Every finding of a recording, which is judged by its worst moment even while it grows.
+    pub fn retrospect(&self, store: &Store) -> Vec<Finding> {
+        self.write(store, Purpose::Retrospect)
     }
 
     pub fn outlook(&self, series: SeriesId) -> Outlook {
@@ -117,10 +124,20 @@ impl Analyst {
 
     /// Whether the series ended in a fatal OOM or a death, as of the last review.
     pub fn is_dead(&self, series: SeriesId) -> bool {
-        self.watches.get(series.0).is_some_and(|watch| {
-            matches!(watch.life, Life::Vanished(_))
-                || watch.fresh_incidents().any(|incident| incident.alerted.0 == Severity::Critical)
-        })
+        self.watches
+            .get(series.0)
+            .is_some_and(|watch| matches!(watch.life, Life::Vanished(_)) || watch.has_crashed())
+    }
+
+    /// How many OOMs the series recorded. One finding stands for them all.
+    pub fn ooms(&self, series: SeriesId) -> u64 {
+        self.watches.get(series.0).and_then(|watch| watch.oom.as_ref()).map_or(0, |oom| oom.count)
+    }
+
+    /// The fragmentation at the series' latest peak, if it reaches its level and is enough to do harm.
+    pub fn harmful_fragmentation(&self, series: &Series) -> Option<f64> {
+        let watch = self.watches.get(series.id.0)?;
+        watch.cache.at_level(series, &watch.levels)
     }
 
     /// The series' phases, in the order of first appearance.
@@ -134,8 +151,27 @@ impl Analyst {
             }
             None => watch.trend.is_steady().then_some(0),
         };
-        let rows = watch.ledger.figures(watch.clock.seconds());
+        let rows = watch.ledger.figures(watch.clock.elapsed());
         rows.map(|row| PhaseFigures { kept_bytes: kept(&row.path), ..row }).collect()
+    }
+
+    /// Says that phases are missing from [`Self::phases`], if any are.
+    pub fn phase_warning(&self) -> Option<String> {
+        self.watches.iter().any(|watch| watch.ledger.overflowed).then(|| {
+            format!(
+                "only the first {MAX_PHASES} phases of a series are listed or blamed; keep step and layer numbers out of their names"
+            )
+        })
+    }
+
+    fn write(&self, store: &Store, purpose: Purpose) -> Vec<Finding> {
+        findings::write(&store.all().iter().zip(&self.watches).map(|(series, watch)| Case {
+            series,
+            watch,
+            store,
+            group: self.peers.group_of(series.id),
+            purpose,
+        }))
     }
 
     /// Takes in new series and changed levels.

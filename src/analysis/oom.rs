@@ -14,7 +14,7 @@ pub use figures::Figures;
 
 use crate::model::text::{percent, size};
 use crate::model::{
-    Bytes, CallSite, Event, EventKind, Finding, FindingKind, OomCause, Origin, Pool, Severity,
+    Bytes, CallSite, Event, EventKind, Finding, FindingKind, OomCause, Origin, Pool, Process, Severity,
 };
 use crate::store::{Point, Series, Store};
 
@@ -61,6 +61,8 @@ struct Case<'a> {
     /// The memory that ran out, and its last point before the event.
     series: &'a Series,
     last: Option<Point>,
+    /// Whether that is a sample, rather than the top of a stretch whose samples were thinned away.
+    last_is_exact: bool,
     witnessed: Witnessed,
     exception_type: &'a str,
     message: &'a str,
@@ -69,8 +71,14 @@ struct Case<'a> {
 }
 
 /// The `oom` finding for an event that [`Event::is_oom`], or the `died` one for a `died` event.
-/// `leak` is the series' leak finding, if it has one.
-pub fn explain(event: &Event, series: &Series, store: &Store, leak: Option<&Finding>) -> Option<Finding> {
+/// `last` is the series' last sample before it, and `leak` its leak finding, if it has one.
+pub fn explain(
+    event: &Event,
+    last: Option<Point>,
+    series: &Series,
+    store: &Store,
+    leak: Option<&Finding>,
+) -> Option<Finding> {
     let died = event.kind == EventKind::Died;
     if !died && !event.is_oom() {
         return None;
@@ -90,12 +98,14 @@ pub fn explain(event: &Event, series: &Series, store: &Store, leak: Option<&Find
     figures.requested = witnessed.requested.or(figures.requested).filter(|_| !died);
 
     let short = memory_that_ran_out(cause, series, store);
-    let last = short.history.at(event.time).map(|(point, _)| point);
+    let kept = last.filter(|_| short.id == series.id).map(|point| (point, true));
+    let last = kept.or_else(|| short.history.at(event.time));
     let leak = leak.filter(|_| short.id == series.id);
     let facts = Case {
         origin: &event.origin,
         series: short,
-        last,
+        last: last.map(|(point, _)| point),
+        last_is_exact: last.is_some_and(|(_, is_exact)| is_exact),
         witnessed,
         exception_type,
         message,
@@ -103,7 +113,8 @@ pub fn explain(event: &Event, series: &Series, store: &Store, leak: Option<&Find
         leak,
     };
     let mut evidence = facts.evidence(cause);
-    evidence.extend(text("context").map(|context| format!("The job's own label for the spot: {context}")));
+    let label = text("context").map(Process::mask_secrets);
+    evidence.extend(label.map(|label| format!("The job's own label for the spot: {label}")));
     let sites: Vec<CallSite> = field(&metadata, SITES_KEY);
     evidence.extend(sites.iter().take(SITES_SHOWN).map(|site| format!("{} held by {site}", site.bytes)));
     evidence.extend(text("oom_dump_path").map(|path| format!("Bundle: {path}")));
@@ -132,14 +143,14 @@ fn field<T: for<'a> Deserialize<'a> + Default>(metadata: &Map<String, Value>, ke
 fn cause_by_reason(reason: Option<&str>, series: &Series) -> OomCause {
     let on_host = matches!(reason, Some("message_pattern:memoryerror" | "message_pattern:std::bad_alloc"));
     let device = &series.origin.device;
-    if on_host || device.id < 0 || device.backend == "cpu" { OomCause::Host } else { OomCause::Device }
+    if on_host || device.is_host() || device.backend == "cpu" { OomCause::Host } else { OomCause::Device }
 }
 
 /// The series to chart: a rank's GPU says nothing about a full host.
 fn memory_that_ran_out<'a>(cause: Option<OomCause>, series: &'a Series, store: &'a Store) -> &'a Series {
     let pool = match cause {
         Some(OomCause::Shm) => Pool::Shm,
-        Some(OomCause::Host) if series.origin.device.id >= 0 || series.latest.is_none() => Pool::Host,
+        Some(OomCause::Host) if !series.origin.device.is_host() || series.latest.is_none() => Pool::Host,
         _ => return series,
     };
     let watched = |other: &&Series| {
@@ -163,7 +174,7 @@ impl Case<'_> {
                 let ending = self.witnessed.ending.as_deref().unwrap_or("died");
                 return format!("{who} {ending}{place}");
             }
-            Some(OomCause::Device) if self.origin.device.id >= 0 => {
+            Some(OomCause::Device) if !self.origin.device.is_host() => {
                 format!("memory on {}", self.origin.device.label())
             }
             Some(OomCause::Device) => "device memory".to_owned(),
@@ -201,7 +212,9 @@ impl Case<'_> {
     /// The exception's name and the start of its text.
     fn quote(&self) -> Option<String> {
         let name = self.exception_type.rsplit('.').next().unwrap_or_default();
-        let words = classify::without_frames(self.message).split_whitespace().collect::<Vec<_>>().join(" ");
+        // Before it is cut, since half of a secret may not be known for one.
+        let masked = Process::mask_secrets(&classify::without_frames(self.message));
+        let words = masked.split_whitespace().collect::<Vec<_>>().join(" ");
         let text = match words.char_indices().nth(LONGEST_QUOTE) {
             Some((end, _)) => {
                 format!("{}...", words[..end].rsplit_once(' ').map_or(&words[..end], |cut| cut.0))
@@ -215,6 +228,13 @@ impl Case<'_> {
     fn last_reading(&self) -> Option<String> {
         let last = self.last?;
         let device = &self.series.origin.device;
+        if !self.last_is_exact {
+            return Some(format!(
+                "Around that time, {} had up to {} in use",
+                device.label(),
+                size(last.pressing())
+            ));
+        }
         let mut line = format!("Last sample of {}: {} in use", device.label(), size(last.pressing()));
         if let Some(limit) = last.limit {
             let source = device.limit_source.as_ref().map(|source| format!(", set by {source}"));
@@ -225,7 +245,7 @@ impl Case<'_> {
     }
 
     fn cached_at_last_sample(&self) -> Option<Bytes> {
-        let last = self.last.filter(|_| self.series.origin.device.id >= 0)?;
+        let last = self.last.filter(|_| !self.series.origin.device.is_host())?;
         last.reserved?.checked_sub(last.allocated?)
     }
 

@@ -21,12 +21,21 @@ use crate::store::{Point, Series, Store};
 pub struct Incident {
     pub event: Event,
     pub at: f64,
+    /// The last sample before it, which history may thin away.
+    pub last: Option<Point>,
     /// How many such events there were.
     pub count: u64,
     /// The last alert about it, and when that was.
     pub alerted: (Severity, f64),
     /// Explaining reads the error's text, which is too slow for every review.
     pub account: OnceCell<Option<Finding>>,
+}
+
+impl Incident {
+    /// Whether the job is not known to have survived it.
+    pub fn is_fatal(&self) -> bool {
+        self.alerted.0 == Severity::Critical
+    }
 }
 
 #[derive(Debug, Default)]
@@ -71,7 +80,7 @@ impl Watch {
         let origin = &series.origin;
         match (origin.identity.world_size, origin.device.pool) {
             (..=1, _) if self.among_hosts => format!("{} on {}", origin.subject(), origin.host),
-            (2.., Pool::Device) if origin.is_ours() && is_host_memory(series) => {
+            (2.., Pool::Device) if origin.is_ours() && origin.device.is_host() => {
                 format!("{} (host memory)", origin.subject())
             }
             _ => origin.subject(),
@@ -89,8 +98,18 @@ impl Watch {
         self.pressure.state().max(warned.then_some(Severity::Warning)).max(died).max(incident)
     }
 
+    /// Whether it has just died, or had an OOM from which it did not recover.
+    pub fn has_crashed(&self) -> bool {
+        self.fresh_incidents().any(Incident::is_fatal)
+    }
+
+    /// Whether that crash was an OOM, as of the last review.
+    pub fn ended_in_oom(&self) -> bool {
+        self.life == Life::Crashed && self.oom.as_deref().is_some_and(Incident::is_fatal)
+    }
+
     /// An OOM or a death after which the series has not gone on for long.
-    pub fn fresh_incidents(&self) -> impl Iterator<Item = &Incident> {
+    fn fresh_incidents(&self) -> impl Iterator<Item = &Incident> {
         let is_fresh = |incident: &&Incident| self.clock.seconds() - incident.at < CALM.as_secs_f64();
         [self.oom.as_deref(), self.death.as_deref()].into_iter().flatten().filter(is_fresh)
     }
@@ -107,7 +126,7 @@ impl Watch {
         self.ledger.sample(at, value, peak);
         self.follow_floor(at, value, peak, point.limit);
         // The CPU's "reserved" adds the page cache, which the kernel takes back by itself.
-        if !is_host_memory(series) {
+        if !series.origin.device.is_host() {
             let in_phases = !self.ledger.phases().is_empty();
             self.cache.update(series, at, self.peaks.recent(), in_phases, &self.levels);
             self.follow_outside(at, &series.reading, point.limit);
@@ -122,7 +141,7 @@ impl Watch {
             (kind, Some(mark)) => {
                 let (at, entering) = (advance(), *kind == EventKind::PhaseEnter);
                 let value = event.reading.pressing().filter(|value| self.fresh_marks && value.0 > 0);
-                self.ledger.cross(&Boundary { mark, entering, at, value });
+                self.ledger.cross(&Boundary { mark, entering, at, elapsed: self.clock.elapsed(), value });
                 if let Some(value) = value {
                     self.follow_floor(at, value, value, series.latest.and_then(|latest| latest.limit));
                 }
@@ -137,7 +156,8 @@ impl Watch {
             }
             (EventKind::CollectorRecovered, _) => self.note_health(event, series, alerts),
             (kind, _) if *kind == EventKind::Died || event.is_oom() => {
-                advance();
+                // Its ruling takes seconds, so it may follow later samples. That is no step of the clock.
+                self.clock.advance(event.time.max(self.clock.wall()), series.interval());
                 self.trend.refit();
                 self.note_incident(event, series, store, alerts);
             }
@@ -188,8 +208,8 @@ impl Watch {
     }
 
     fn follow_floor(&mut self, at: f64, value: Bytes, peak: Bytes, limit: Option<Bytes>) {
-        // What is freed after an OOM must not erase the leak that led to it.
-        if self.fresh_incidents().next().is_none() {
+        // What is freed in a crash must not erase the leak that led to it.
+        if !self.has_crashed() {
             self.trend.push(Observation {
                 low: self.low(at, value, peak),
                 ceiling: limit.map(Bytes::as_f64),
@@ -223,11 +243,13 @@ impl Watch {
             _ => (AlertKind::Oom, &mut self.oom),
         };
         let at = self.clock.seconds();
-        let (count, mut alerted) = slot.as_ref().map_or((0, None), |last| (last.count, Some(last.alerted)));
+        let last = series.history.at(event.time).filter(|(_, is_exact)| *is_exact).map(|(point, _)| point);
+        let (count, mut alerted) =
+            slot.as_ref().map_or((0, None), |before| (before.count, Some(before.alerted)));
         // A job that retries can fail many times a second. That is one alert, unless it gets worse.
         alerted = alerted.filter(|(_, since)| at - since < CALM.as_secs_f64());
         if alerted.is_none_or(|(severity, _)| severity < Severity::Critical)
-            && let Some(account) = oom::explain(event, series, store, None)
+            && let Some(account) = oom::explain(event, last, series, store, None)
             && alerted.is_none_or(|(severity, _)| severity < account.severity)
         {
             alerted = Some((account.severity, at));
@@ -236,13 +258,9 @@ impl Watch {
         }
         let alerted = alerted.unwrap_or((Severity::Critical, at));
         let incident =
-            Incident { event: event.clone(), at, count: count + 1, alerted, account: OnceCell::new() };
+            Incident { event: event.clone(), at, last, count: count + 1, alerted, account: OnceCell::new() };
         *slot = Some(Box::new(incident));
     }
-}
-
-pub fn is_host_memory(series: &Series) -> bool {
-    series.origin.device.id < 0
 }
 
 /// What the device holds beyond the allocator's pool. The Python package copies reserved into

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use crate::model::text::{self, clean, count, span};
-use crate::model::{Bytes, Finding, FindingKind};
+use crate::model::{Bytes, Finding};
 use crate::store::{Series, Store};
 
 /// When every rank fails at once, the first accounts say it all.
@@ -16,10 +16,7 @@ const CHART_ROWS: usize = 6;
 
 /// The post-mortem, if the findings hold an OOM or a death.
 pub fn text(store: &Store, findings: &[Finding], ascii: bool) -> Option<String> {
-    let mut endings: Vec<_> = findings
-        .iter()
-        .filter(|finding| matches!(finding.kind, FindingKind::Oom | FindingKind::Died))
-        .collect();
+    let mut endings: Vec<_> = findings.iter().filter(|finding| finding.kind.is_incident()).collect();
     endings.sort_by_key(|finding| (std::cmp::Reverse(finding.severity), finding.kind, finding.time));
     let mut parts: Vec<_> =
         endings.iter().take(TOLD_IN_FULL).map(|finding| account(finding, store, ascii)).collect();
@@ -119,7 +116,8 @@ mod tests {
         let metadata = json!({ "oom_reason": "x", "exception_message": "out of memory \x1b[2J 語" });
         let event = Event::new(at(31.0), EventKind::Error, rank).with_metadata(&metadata);
         let series = store.record(&event, now_at(0.0), true).unwrap().series;
-        let finding = crate::analysis::oom::explain(&event, store.series(series), &store, None).unwrap();
+        let finding =
+            crate::analysis::oom::explain(&event, None, store.series(series), &store, None).unwrap();
 
         let account = text(&store, &[finding], true).unwrap();
         assert!(account.contains("out of memory ?[2J ?\n"), "{account}");

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::history::{History, Point};
-use crate::model::{Bytes, Event, EventKind, Extras, Health, Now, Origin, Reading, SeriesId, Timestamp};
+use crate::model::{
+    Bytes, Event, EventKind, Extras, Health, Now, Origin, Process, Reading, SeriesId, Timestamp,
+};
 
 /// A step back this large is the clock being set. A smaller one is two threads writing.
 const CLOCK_STEP: Duration = Duration::from_secs(5);
@@ -26,12 +28,29 @@ pub struct Totals {
     pub minimum: Bytes,
     pub peak: Bytes,
     pub peak_time: Timestamp,
+    peak_limit: Option<Bytes>,
     sum: u128,
 }
 
 impl Totals {
     pub fn average(&self) -> Bytes {
         Bytes((self.sum / u128::from(self.points)) as u64)
+    }
+}
+
+/// What a series says of the present. Whatever it has stopped giving is unknown.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Current {
+    pub point: Option<Point>,
+    pub reading: Reading,
+    pub extras: Extras,
+    pub fragmentation: Option<f64>,
+}
+
+impl Current {
+    /// How full it is, where 1 is the limit.
+    pub fn share(&self) -> Option<f64> {
+        self.point?.share()
     }
 }
 
@@ -91,6 +110,16 @@ impl Series {
         self.latest.is_some() || self.health != Health::Healthy
     }
 
+    /// Its latest figures, as far as they hold: what a device said before it failed does not.
+    pub fn current(&self) -> Current {
+        if self.health == Health::Unhealthy {
+            return Current::default();
+        }
+        let point = self.latest.filter(|_| self.reading.pressing().is_some());
+        let fragmentation = point.and(self.fragmentation()).map(|found| found.value);
+        Current { point, reading: self.reading, extras: self.extras, fragmentation }
+    }
+
     /// The time between its points: as configured, or as measured where that is longer.
     pub fn interval(&self) -> Duration {
         self.origin.interval.max(self.pace)
@@ -105,6 +134,16 @@ impl Series {
     pub fn is_stale(&self, now: Now) -> bool {
         let delay = if self.origin.is_ours() { Duration::from_millis(250) } else { PACKAGE_FLUSH };
         self.age(now).is_some_and(|age| age > 3 * self.interval() + delay)
+    }
+
+    /// The limit that held at its peak. Neighbours on the card move it.
+    pub fn limit_at_peak(&self) -> Option<Bytes> {
+        self.totals?.peak_limit.or(self.latest?.limit)
+    }
+
+    /// How full it was at its peak, where 1 is the limit of that moment.
+    pub fn peak_share(&self) -> Option<f64> {
+        self.totals?.peak.share_of(self.limit_at_peak()?)
     }
 
     /// From 0 (none) to 1, where the allocator gives the figures.
@@ -160,7 +199,7 @@ impl Series {
         let text = |key: &str| metadata.get(key)?.as_str();
         let partial = text("collector_health_status") == Some("degraded");
         self.health = if partial { Health::Degraded } else { Health::Unhealthy };
-        self.error = text("collector_last_error").or(event.context()).map(str::to_owned);
+        self.error = text("collector_last_error").or(event.context()).map(Process::mask_secrets);
         self.gap_pending |= !partial;
     }
 
@@ -199,13 +238,14 @@ impl Series {
             minimum: pressing,
             peak: top,
             peak_time: time,
+            peak_limit: point.limit,
             sum: 0,
         });
         totals.points += 1;
         totals.sum += u128::from(pressing.0);
         totals.minimum = totals.minimum.min(pressing);
         if top > totals.peak {
-            (totals.peak, totals.peak_time) = (top, time);
+            (totals.peak, totals.peak_time, totals.peak_limit) = (top, time, point.limit);
         }
         if !Arc::ptr_eq(&self.origin, &event.origin) {
             self.origin = Arc::clone(&event.origin);

@@ -171,3 +171,61 @@ fn a_brief_peak_is_a_spike_unless_it_keeps_coming() {
     let often = Rig::watching(400, |second| if second % 40.0 > 39.0 { 62_000.0 } else { saw(second) });
     assert_eq!(often.found(), []);
 }
+
+#[test]
+fn gaps_move_no_finding_and_count_towards_their_phase() {
+    for gaps in [1, 300] {
+        let (rank, saving) = (origin(0), phase("checkpoint", 1));
+        let stretch = |hour: u32| {
+            let (rank, start) = (Arc::clone(&rank), f64::from(3600 * hour));
+            ticks(0..100).map(move |second| {
+                sample(&rank, start + second, if (start + second - 50.0).abs() < 0.1 { 80_000 } else { 9000 })
+            })
+        };
+        let marks = [saving.enter(at(100.0), &rank), saving.exit(1, at(3600.0), &rank)];
+        let rig = Rig::loading(stretch(0).chain(marks).chain((1..=gaps).flat_map(stretch)));
+        let off_by = rig.finding(FindingKind::Pressure).time.0.abs_diff(at(50.0).0);
+        assert!(off_by < 1_000_000, "{off_by} ns after {gaps} gaps");
+        assert_eq!(rig.analyst.phases(FIRST)[0].time.as_secs_f64().round() as u64, 3500);
+    }
+}
+
+#[test]
+fn in_retrospect_a_running_job_is_judged_by_its_worst_moment() {
+    for later in [10.0, 85.0] {
+        let rig = Rig::watching(100, |second| percent(if second < 5.0 { 98.0 } else { later }));
+        let findings = rig.analyst.retrospect(&rig.store);
+        assert_eq!((findings[0].kind, findings[0].severity), (FindingKind::Pressure, Critical));
+        assert!(rig.finding(FindingKind::Pressure).severity < Critical);
+    }
+}
+
+#[test]
+fn a_size_that_was_passed_counts_though_a_lower_moment_was_fuller() {
+    let mut squeezed = sample(&origin(0), 1.0, 30_000);
+    squeezed.reading.free = Some(Bytes::gib(4));
+    let mut rig = Rig::loading([sample(&origin(0), 0.0, 60_000), squeezed]);
+    rig.thresholds.levels.warn = Level::Size(Bytes::gib(50));
+    rig.review();
+    assert_eq!(rig.finding(FindingKind::Pressure).time, at(0.0));
+}
+
+#[test]
+fn the_peaks_limit_and_the_sample_before_an_oom_outlast_their_history() {
+    let (mut rig, rank) = (Rig { store: Store::new(Bytes::kib(16)), ..Rig::new() }, origin(0));
+    for second in ticks(0..3000) {
+        let is_peak = (100.0..100.5).contains(&second);
+        let mut event = sample(&rank, second, if is_peak { 30 << 10 } else { 10 << 10 });
+        event.reading.free = event.reading.free.filter(|_| !is_peak).or(Some(Bytes::mib(512)));
+        rig.record(&event, false);
+        if (101.0..101.5).contains(&second) {
+            rig.record(&oom(&rank, 101.1, true), false);
+        }
+    }
+    rig.review();
+    let series = rig.store.series(FIRST);
+    assert!(!series.history.at(at(101.0)).unwrap().1, "its samples were thinned away");
+    assert_eq!((series.limit_at_peak(), series.peak_share()), (Some(Bytes::gib(31)), Some(30.0 / 31.0)));
+    let evidence = &rig.finding(FindingKind::Oom).evidence;
+    assert!(evidence[0].starts_with("Last sample of cuda:0: 10.0 GiB in use of 80.0 GiB"), "{evidence:?}");
+}

@@ -237,3 +237,69 @@ fn check_says_what_it_could_not_check() {
     let run = home.run(&["report", "--check", &item("runs/healthy")]);
     assert!(run.code == Some(0) && run.stderr.contains("no limit is known for 1 of 1"), "{run:?}");
 }
+
+#[test]
+fn check_gives_the_same_answer_however_soon_after_the_job_it_runs() {
+    let now = jiff::Timestamp::now().as_second() as u64;
+    for ended in [now, now - 3600] {
+        let records = (0..100).map(|second| {
+            let mut record = record(second, if second < 40 { 980 } else { 100 });
+            record["timestamp_ns"] = json!((ended - 99 + second) * 1_000_000_000);
+            record
+        });
+        let home = home_with("run.jsonl", jsonl(records));
+        assert_eq!(home.run(&["report", "--check", "run.jsonl"]).code, Some(2));
+    }
+}
+
+#[test]
+fn every_finding_is_in_the_json_and_counted_in_the_text() {
+    let ooms = (0..64).map(|rank| {
+        let mut oom = record(0, 1);
+        (oom["event_type"], oom["metadata"]) = (json!("error"), json!({ "oom_reason": "x" }));
+        (oom["rank"], oom["world_size"]) = (json!(rank), json!(64));
+        oom
+    });
+    let home = home_with("run.jsonl", jsonl(ooms));
+    assert_eq!(home.run(&["report", "--json", "run.jsonl"]).json()["findings"].as_array().unwrap().len(), 64);
+    let text = home.run(&["report", "run.jsonl"]).stdout;
+    for count in ["(and 63 more)", "and 44 more findings", "And 62 more findings"] {
+        assert!(text.contains(count), "{count}: {text}");
+    }
+}
+
+#[test]
+fn phases_past_the_limit_get_a_warning() {
+    let report = |phases: u64| {
+        let entries = (0..phases).map(|index| {
+            let mut entry = record(index, 1);
+            let scope = json!({ "action": "enter", "path": [format!("layer{index}")], "scope_id": index.to_string() });
+            (entry["event_type"], entry["metadata"]) = (json!("phase_enter"), json!({ "phase_scope": scope }));
+            entry
+        });
+        home_with("run.jsonl", jsonl(entries)).run(&["report", "--json", "run.jsonl"]).json()
+    };
+    assert_eq!(report(64)["warnings"], json!([]));
+    assert!(report(65)["warnings"][0].as_str().unwrap().contains("first 64 phases"));
+}
+
+#[test]
+fn a_secret_in_an_error_reaches_no_report_or_bundle() {
+    let (mut oom, mut fault) = (record(1, 1), record(2, 1));
+    let text = "out of memory in fetch(HF_TOKEN=hunter2 )";
+    (oom["event_type"], fault["event_type"]) = (json!("error"), json!("collector_degraded"));
+    oom["metadata"] = json!({ "oom_reason": "x", "exception_message": text, "context": text });
+    fault["metadata"] = json!({ "collector_last_error": text });
+    let home = home_with("run.jsonl", jsonl([record(0, 1), oom, fault]));
+    home.run(&["diagnose", "--duration", "0", "--follow", "run.jsonl", "--output", "bundle"]);
+    let file = |name| std::fs::read_to_string(home.path(name)).unwrap();
+    let printed = |flag| home.run(&["report", "run.jsonl", flag]).stdout;
+    for shown in [
+        printed("--json"),
+        printed("--html=page.html"),
+        file("page.html"),
+        file("bundle/diagnostic_summary.json"),
+    ] {
+        assert!(shown.contains("HF_TOKEN=***") && !shown.contains("hunter2"), "{shown}");
+    }
+}
