@@ -9,7 +9,8 @@ Under `run` this module needs no install, and starts without being imported by t
 else every call does nothing, so a project can keep a copy (`stormlog-tui probe` prints it).
 
 It uses the standard library alone, on Python 3.8 and later. It never imports a framework,
-initialises or synchronises a device, resets a counter, keeps a tensor, or waits for the recorder.
+initialises or synchronises a device, resets a counter or keeps a tensor. It waits for the recorder
+only as the process ends, and only if that has fallen behind: 0.2 s at most, or 1 s after an error.
 """
 
 # Every Python of the job pays for each import here, hence the bare C modules and no contextlib.
@@ -24,7 +25,7 @@ import os
 import sys
 import threading
 from collections import deque
-from functools import wraps
+from functools import partial, wraps
 from json import JSONEncoder, loads
 from time import monotonic, sleep, time_ns
 
@@ -61,8 +62,26 @@ class _Block:
             with self:
                 return await function(*args, **kwargs)
 
-        is_coroutine = getattr(getattr(function, "__code__", None), "co_flags", 0) & 0x80
-        return await_call if is_coroutine else call  # type: ignore[return-value]
+        @wraps(function)
+        def yield_call(*args: Any, **kwargs: Any) -> Any:
+            # Values pass through a list, since a name would keep a batch alive.
+            generator, passing = function(*args, **kwargs), [None]
+            resume = generator.send
+            del args, kwargs
+            while True:
+                with self:
+                    try:
+                        passing.append(resume(passing.pop()))
+                    except StopIteration as end:
+                        return end.value
+                try:
+                    resume, passing = generator.send, [(yield passing.pop())]
+                except BaseException as error:
+                    resume, passing = generator.throw, [error]  # type: ignore[list-item]
+
+        # CO_GENERATOR and CO_COROUTINE. An awaitable generator has a third flag, and is left out.
+        kind = getattr(getattr(function, "__code__", None), "co_flags", 0) & 0x1A0
+        return {0x20: yield_call, 0x80: await_call}.get(kind, call)  # type: ignore[return-value]
 
 
 class phase(_Block):
@@ -120,13 +139,27 @@ def _quietly(call: Callable[..., Any], *args: Any) -> Any:
 
 def _pass_on_if_the_jobs(error: Exception) -> None:
     """A signal handler of the job's, such as a timeout, can raise in the middle of the probe."""
-    handlers = map(_signal.getsignal, _signal.valid_signals())
-    codes = {getattr(handler, "__code__", None) for handler in handlers}
     traceback = error.__traceback__
-    while traceback is not None:
-        if traceback.tb_frame.f_code in codes:
+    if traceback is None or traceback.tb_next is None:
+        return
+    codes = {_code_of(_signal.getsignal(number)) for number in _signal.valid_signals()}
+    while traceback.tb_next is not None:
+        caller, traceback = traceback.tb_frame, traceback.tb_next
+        if traceback.tb_frame.f_code in codes or _was_handed(traceback.tb_frame, caller):
             raise error
-        traceback = traceback.tb_next
+
+
+def _code_of(handler: Any) -> Any:
+    """What a function, a method, a `functools.partial` or a callable object runs first."""
+    while isinstance(handler, partial):
+        handler = handler.func
+    return getattr(handler, "__code__", None) or getattr(type(handler).__call__, "__code__", None)
+
+
+def _was_handed(frame: Any, caller: Any) -> bool:
+    """A handler that has uninstalled itself is known by its argument, the interrupted frame."""
+    groups = (value if type(value) is tuple else (value,) for value in frame.f_locals.values())
+    return any(value is caller for group in groups for value in group)
 
 
 def _loaded(module: str, name: str) -> Any:
@@ -177,6 +210,16 @@ def _resident() -> tuple[int, int] | None:
     return resident * page, (resident - shared) * page
 
 
+def _main_thread_mask() -> set[int] | None:
+    """The signals that the job's main thread blocks now."""
+    try:
+        with open("/proc/self/status", "rb") as file:
+            bits = int(file.read().split(b"\nSigBlk:")[1].split()[0], 16)
+    except (OSError, IndexError):
+        return None
+    return {number for number in _signal.valid_signals() if bits >> (number - 1) & 1}
+
+
 class _Socket(_socket.socket):
     def __del__(self) -> None:
         """Stays open, with no ResourceWarning, so that its closing marks the process's end."""
@@ -206,8 +249,9 @@ class _Link:
             self.socket.setsockopt(_socket.SOL_SOCKET, 0x1022, 1)  # SO_NOSIGPIPE
         try:
             self.socket.connect(self.path)
-        except OSError:
+        except OSError as error:
             self.close()
+            _pass_on_if_the_jobs(error)
 
     def is_open(self) -> bool:
         """A job that closes every descriptor may have opened a file of its own under our number."""
@@ -245,11 +289,9 @@ class _Link:
     def _write(self, line: bytes) -> int:
         try:
             return int(self.socket.send(line, self.flags))
-        except (BlockingIOError, InterruptedError):
-            return 0
         except OSError as error:
             _pass_on_if_the_jobs(error)
-            self.gone = True
+            self.gone |= not isinstance(error, (BlockingIOError, InterruptedError))
             return 0
 
     def drain(self, seconds: float) -> None:
@@ -269,13 +311,25 @@ class _Devices:
         self.failing: dict[str, tuple[float, float]] = {}
         self.prepared = False
         self.mps = os.environ.get("STORMLOG_PROBE_MPS") == "1"
-        self.readers = (
+        self.readers: tuple[tuple[str, str, Callable[[str, bool], Iterator[Json]]], ...] = (
             ("torch.cuda", "torch.cuda", self.torch),
             ("torch.xpu", "torch.xpu", self.torch),
             ("torch.mps", "torch.mps", self.metal),
             ("jax", "jax._src.xla_bridge", self.jax),
             ("tensorflow", "tensorflow.python.eager.context", self.tensorflow),
         )
+
+    def leave_inherited_runtimes(self) -> None:
+        """A fork has its parent's runtimes without their threads. CUDA and XPU know that."""
+        running = {
+            "torch.mps": "torch.mps" in sys.modules,
+            "jax": _quietly(_jax_clients),
+            "tensorflow": _quietly(_tensorflow_is_running),
+        }
+        self.readers = tuple(reader for reader in self.readers if not running.get(reader[0]))
+
+    def has_own_jax(self) -> bool:
+        return any(reader[0] == "jax" for reader in self.readers) and bool(_jax_clients())
 
     def read(self, discover: bool = False) -> list[Json]:
         found: list[Json] = []
@@ -407,8 +461,7 @@ class _Devices:
                 }
 
     def tensorflow(self, module: str, discover: bool) -> Iterator[Json]:
-        context_safe = _loaded(module, "context_safe")
-        if not context_safe or not getattr(context_safe(), "_initialized", False):
+        if not _tensorflow_is_running():
             return
         config = sys.modules["tensorflow"].config
         for backend in ("gpu", "tpu"):
@@ -420,6 +473,11 @@ class _Devices:
                         continue
                     self.announce(key, backend=backend, index=index)
                 yield {"key": key, "allocated": stats["current"], "peak_allocated": stats["peak"]}
+
+
+def _tensorflow_is_running() -> bool:
+    context_safe = _loaded("tensorflow.python.eager.context", "context_safe")
+    return bool(context_safe and getattr(context_safe(), "_initialized", False))
 
 
 def _jax_clients() -> list[Any]:
@@ -572,6 +630,13 @@ class _Probe:
     SUSPECT = ("memory", "alloc", "exhaust", "oom")
 
     def __init__(self, path: str) -> None:
+        # Only here, where a project's own copy of this module does not come: by then these names
+        # may be the project's, or gevent's.
+        from resource import RLIMIT_AS, getrlimit
+        from select import poll
+
+        self.poll, self.address_limits = poll, partial(getrlimit, RLIMIT_AS)
+        self.first_mask = _block_signals(_signal.SIG_BLOCK, ())
         self.path = path
         self.interval = float(os.environ.get("STORMLOG_PROBE_INTERVAL", "0.5"))
         self.tracing = os.environ.get("STORMLOG_PROBE_TRACE") == "1"
@@ -605,9 +670,10 @@ class _Probe:
             self.profile_on_stop()
         self.spawn(self.sample_until_the_end)
         if self.tracing:
-            import tracemalloc
+            # The public module would load pickle, which binds itself to other modules for good.
+            import _tracemalloc
 
-            tracemalloc.start(4)
+            _tracemalloc.start(4)
 
     def spawn(self, work: Callable[[], None]) -> None:
         """Starts a thread that `threading` neither counts nor joins, and that gets no signal."""
@@ -616,6 +682,15 @@ class _Probe:
             _start_thread(_quietly, (work,))
         finally:
             _block_signals(_signal.SIG_SETMASK, allowed)
+
+    def call_back(self, callback: Callable[..., Any], *args: Any) -> None:
+        """With the job's signal mask, which any process or thread that it starts inherits."""
+        mask = _main_thread_mask()
+        blocked = _block_signals(_signal.SIG_SETMASK, self.first_mask if mask is None else mask)
+        try:
+            callback(*args)
+        finally:
+            _block_signals(_signal.SIG_SETMASK, blocked)
 
     def before_fork(self) -> None:
         # Python 3.12 warns of a fork in a process with threads. Ours alone must not cause that.
@@ -630,6 +705,7 @@ class _Probe:
         self.link.close()
         self.reset()
         self.link.gone, self.phases.named_by_job = was_gone, named_by_job
+        self.devices.leave_inherited_runtimes()
         if not was_gone:
             self.spawn(self.sample_until_the_end)
 
@@ -689,7 +765,7 @@ class _Probe:
             if not link.is_open():
                 sleep(wait)
                 continue
-            poller = _poll()
+            poller = self.poll()
             poller.register(link.socket.fileno(), 1)  # POLLIN
             if poller.poll(wait * 1000) and link.is_open():
                 chunk = _quietly(link.socket.recv, 1 << 16)
@@ -727,7 +803,7 @@ class _Probe:
         elif kind == "alert":
             for callback in self.alert_callbacks:
                 try:
-                    callback(dict(request))
+                    self.call_back(callback, dict(request))
                 except (Exception, SystemExit) as error:
                     self.send("health", key="on_alert", error=_describe(error))
 
@@ -749,9 +825,9 @@ class _Probe:
 
     def cleanup_steps(self, aggressive: bool) -> Iterator[tuple[str, Callable[[], Any]]]:
         for callback in self.cleanup_callbacks:
-            yield "on_cleanup", callback
+            yield "on_cleanup", partial(self.call_back, callback)
         yield "gc.collect", gc.collect
-        if aggressive and _quietly(_jax_clients):
+        if aggressive and _quietly(self.devices.has_own_jax):
             yield "jax.clear_caches", lambda: sys.modules["jax"].clear_caches()
             yield "gc.collect", gc.collect
         for backend in ("cuda", "xpu", "mps"):
@@ -769,6 +845,7 @@ class _Probe:
             try:
                 take(found)
             except Exception as error:
+                _pass_on_if_the_jobs(error)
                 found["errors"].append(_describe(error))
         return found
 
@@ -780,7 +857,7 @@ class _Probe:
         found["files"].append(name)
 
     def snapshot_jax(self, found: Json) -> None:
-        if _jax_clients():
+        if self.devices.has_own_jax():
             self.save(found, "prof", sys.modules["jax"].profiler.device_memory_profile())
 
     def snapshot_cuda(self, found: Json) -> None:
@@ -799,11 +876,11 @@ class _Probe:
 
     def snapshot_host(self, found: Json) -> None:
         if self.tracing:
-            import tracemalloc
+            import _tracemalloc
 
             totals: dict[Any, int] = {}
             # The public snapshot builds several objects for each of a million traces.
-            for trace in tracemalloc._get_traces():  # type: ignore[attr-defined]
+            for trace in _tracemalloc._get_traces():
                 totals[trace[2]] = totals.get(trace[2], 0) + trace[1]
             found["sites"] += _largest_sites(
                 (size, ((file, line, "host memory") for file, line in frames))
@@ -867,8 +944,12 @@ class _Probe:
             path=path or self.phases.path(),
             context=_plain(context),
             metadata=_plain(metadata),
-            address_limit=_address_limit(),
+            address_limit=self.address_limit(),
         )
+
+    def address_limit(self) -> int | None:
+        limit = self.address_limits()[0]
+        return limit if 0 <= limit < 1 << 62 else None
 
     def send_report(self, via: str, suspect: bool, **fields: Any) -> None:
         self.introduce()
@@ -906,11 +987,6 @@ def _innermost_site(traceback: Any) -> Json | None:
     return next(iter(_largest_sites([(0, own_frames)])), None)
 
 
-def _address_limit() -> int | None:
-    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
-    return limit if 0 <= limit < 1 << 62 else None
-
-
 def _empty_cache(backend: str, index: int, aggressive: bool) -> None:
     api = sys.modules[f"torch.{backend}"]
     if backend != "mps":
@@ -944,8 +1020,6 @@ def _shared_probe() -> _Probe | None:
 _probe: _Probe | None = None
 if os.environ.get("STORMLOG_PROBE_SOCKET") and os.name == "posix":
     import _signal  # type: ignore[import-not-found]
-    import resource
-    from select import poll as _poll
 
     # Bound now, since gevent and its like replace them later.
     _start_thread, _block_signals = _thread.start_new_thread, _signal.pthread_sigmask

@@ -196,3 +196,64 @@ for seconds in [1] * 4 + [1 / 64] * 40:
     };
     assert_eq!((firsts("step"), firsts("step group")), (vec![1, 2, 3, 4], vec![5, 21, 37]));
 }
+
+#[test]
+fn a_fork_leaves_its_parent_s_runtimes_alone_and_reports_those_that_it_starts() {
+    let job = Job::new(
+        "import stormlog_probe
+from types import ModuleType, SimpleNamespace as Thing
+def module(name, **parts):
+    made = ModuleType(name); vars(made).update(parts); sys.modules[name] = made
+    return made
+def asked(answer): return lambda *_: touch(f'asked by {os.getpid()}') or answer
+tpu = Thing(platform='tpu', device_kind='TPU v5', memory_stats=lambda: dict(bytes_in_use=1))
+bridge = module('jax._src.xla_bridge', _default_backend=None, _backends={'tpu': Thing(local_devices=asked([tpu]))})
+module('jax', profiler=Thing(device_memory_profile=asked(b'')))
+context = Thing(_initialized=False)
+module('tensorflow', config=Thing(list_logical_devices=asked([])))
+module('tensorflow.python.eager.context', context_safe=lambda: context)
+def start(): bridge._default_backend, context._initialized = 'tpu', True
+def is_asked_in_a_fork():
+    pid = os.fork()
+    if not pid:
+        start()
+        try:
+            with stormlog_probe.phase('load'), stormlog_probe.capture_oom(): raise MemoryError
+        finally: os._exit(0)
+    os.waitpid(pid, 0)
+    return os.path.exists(f'asked by {pid}')
+print(is_asked_in_a_fork()); start(); print(is_asked_in_a_fork())",
+    );
+    let finished = job.finish("");
+    assert_eq!(finished.stdout, "True\nFalse\n", "{finished:?}");
+}
+
+#[test]
+fn a_decorated_generator_is_in_its_phase_while_its_body_runs_and_keeps_nothing_alive() {
+    let job = Job::new(
+        "import weakref
+from stormlog_probe import phase
+class Batch: pass
+@phase('load')
+def batches():
+    with phase('read'): pass
+    try: print((yield Batch()))
+    except KeyError: yield 'caught'
+    finally: print('closed')
+    return 'result'
+def outer(): print((yield from batches()))
+loader = outer()
+print(weakref.ref(next(loader))())
+with phase('train'): pass
+print(loader.throw(KeyError())); next(loader, None)
+loader = batches(); next(loader)
+try: loader.send('sent')
+except StopIteration: pass
+loader = batches(); next(loader); loader.close()",
+    );
+    let finished = job.finish("");
+    assert_eq!(finished.stdout, "None\ncaught\nclosed\nresult\nsent\nclosed\nclosed\n", "{finished:?}");
+    let entered = job.records("phase_enter");
+    let paths: Vec<_> = entered.iter().map(|record| &record["metadata"]["phase_scope"]["path"]).collect();
+    assert_eq!(json!(paths[..3]), json!([["load"], ["load", "read"], ["train"]]));
+}
