@@ -144,7 +144,7 @@ impl Collector for Gpu {
             drm::holders(&clients, if self.device.unified { &["system", "gtt"] } else { &["local", "vram"] });
         // Other users' clients cannot be seen, so their sum is only a lower bound.
         let seen = kernel::sum(holders.iter().filter_map(|holder| holder.used));
-        let used = told.or(seen).or(holders.is_empty().then_some(Bytes(0)));
+        let used = told.or(seen);
         let reading = if self.device.unified {
             host::within_ram(&self.roots, used, None)
         } else {
@@ -153,7 +153,11 @@ impl Collector for Gpu {
         if self.sensors.is_due(tick) {
             self.read_sensors(tick, clients);
         }
-        let why = "this kernel does not report the card's memory; it takes Linux 6.8, or CAP_PERFMON";
+        let why = if holders.is_empty() {
+            "no process in sight uses the card, and the driver does not say what others hold"
+        } else {
+            "this kernel does not report the card's memory; it takes Linux 6.8, or CAP_PERFMON"
+        };
         Ok(vec![Measured {
             device: self.device.clone(),
             reading,

@@ -134,6 +134,15 @@ fn intel_cards_that_keep_their_totals_to_themselves_get_a_lower_bound() {
 }
 
 #[test]
+fn an_intel_card_with_no_client_in_sight_is_not_taken_for_empty() {
+    let machine = Machine::new();
+    card(&machine, 0, "i915", "0000:03:00.0", &[]);
+    machine.write("sys/class/drm/card0/lmem_total_bytes", "17179869184");
+    let gpu = &machine.status(&[])["devices"][0];
+    assert_eq!(fields(gpu, "label used_bytes percent health"), json!(["xpu:0", null, null, "degraded"]));
+}
+
+#[test]
 fn mixed_vendors_appear_together_with_ids_of_their_own() {
     let machine = Machine::cards("gpu 0 used=1G\ngpu 1 used=2G");
     instinct(&machine, 1, 0x03, 2);
