@@ -11,6 +11,8 @@ pub mod relay;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 use self::command::Launcher;
 use self::connection::Slot;
 use self::receiver::Receiver;
@@ -22,6 +24,9 @@ use crate::model::SourceState;
 const STAGGER: Duration = Duration::from_millis(20);
 /// A connection that lasted this long was a success, and the next is tried soon.
 const SETTLED: Duration = Duration::from_secs(10);
+/// A host has two pipes, and their other ends too while its `ssh` starts.
+const DESCRIPTORS_EACH: u64 = 4;
+const OTHER_DESCRIPTORS: u64 = 256;
 
 pub struct Ssh {
     launcher: Arc<Launcher>,
@@ -40,6 +45,7 @@ impl Ssh {
 
 impl Source for Ssh {
     fn start(&mut self, feed: Feed) {
+        allow_descriptors(OTHER_DESCRIPTORS + DESCRIPTORS_EACH * self.hosts.len() as u64);
         let ledger = Arc::default();
         let receiver =
             |(host, _): &(String, _)| Receiver::new(host, self.launcher.follows, Arc::clone(&ledger));
@@ -53,6 +59,15 @@ impl Source for Ssh {
 
     fn stop(&mut self) {
         self.hosts.iter().for_each(|(_, slot)| slot.kill());
+    }
+}
+
+/// Raises the soft limit, which is often 1,024 or 256, no further than needed: children inherit it.
+fn allow_descriptors(wanted: u64) {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    if current.is_some_and(|current| current < wanted) {
+        let current = Some(maximum.map_or(wanted, |maximum| maximum.min(wanted)));
+        setrlimit(Resource::Nofile, Rlimit { current, maximum }).ok();
     }
 }
 

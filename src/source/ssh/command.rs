@@ -1,8 +1,11 @@
 //! The `ssh` command line, and what its ending means.
 
 use std::ffi::OsString;
+use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::process::{Command, Stdio};
+
+use rustix::io::Errno;
 
 use crate::config::Settings;
 use crate::system::detached;
@@ -87,10 +90,17 @@ impl Launcher {
     }
 
     pub fn cannot_start(&self, why: &str) -> String {
-        format!(
-            "cannot start {}: {why}; install OpenSSH's client, or name it with --ssh-command",
-            self.ssh[0]
-        )
+        let is = |errno: Errno| why.ends_with(&io::Error::from(errno).to_string());
+        let way_out = if is(Errno::MFILE) {
+            "raise `ulimit -n`, or watch fewer hosts"
+        } else if is(Errno::AGAIN) {
+            "raise `ulimit -u`, or watch fewer hosts"
+        } else if is(Errno::NFILE) || is(Errno::NOMEM) {
+            "watch fewer hosts"
+        } else {
+            "install OpenSSH's client, or name it with --ssh-command"
+        };
+        format!("cannot start {}: {why}; {way_out}", self.ssh[0])
     }
 }
 

@@ -3,7 +3,7 @@
 use std::io::Read;
 
 /// Each host costs a process, a thread and two descriptors here.
-pub const MOST_HOSTS: usize = 1024;
+const MOST_HOSTS: usize = 1024;
 const LARGEST_FILE: u64 = 1 << 20;
 const LONGEST_NAME: usize = 255;
 

@@ -107,3 +107,20 @@ fn a_missing_ssh_is_named_and_nothing_recorded_is_a_failure() {
     recorder.wait_to_tell("a: cannot start ./no-ssh: No such file");
     assert_eq!(recorder.stop(), Some(1));
 }
+
+#[test]
+fn many_hosts_get_the_descriptors_that_they_need_or_the_limit_is_named() {
+    for (limit, is_named) in [("-Sn", false), ("-n", true)] {
+        let home = Home::new();
+        fs::write(home.path("ssh"), STAND_IN).unwrap();
+        let binary = env!("CARGO_BIN_EXE_stormlog-tui");
+        let words = ["status", "--ssh", "n[1-16]", "--ssh-command", "sh ssh", "--remote-binary", binary];
+        let mut command = std::process::Command::new("sh");
+        command.args(["-c", &format!("ulimit {limit} 24; exec \"$@\""), "sh", binary]).args(words);
+        command.args(["--backend", "cpu"]).current_dir(home.path(""));
+        let output =
+            command.envs(["XDG_CONFIG_HOME", "XDG_STATE_HOME"].map(|name| (name, home.path("")))).output();
+        let said = format!("{:?}", crate::support::Finished::from(output.unwrap()));
+        assert_eq!((said.contains("cannot start"), said.contains("`ulimit")), (is_named, is_named), "{said}");
+    }
+}
