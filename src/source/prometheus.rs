@@ -95,14 +95,15 @@ impl Poller {
     }
 
     fn poll(&mut self, feed: &Feed) -> Result<(), String> {
+        let asked = Timestamp::now();
         let now = self.api.now()?;
-        self.skew.measure(now, Timestamp::now());
+        self.skew.measure_between(now, asked, Timestamp::now());
         let mut current = self.fetch(When::At(now))?;
         self.date(&mut current, now)?;
         if self.scrape.is_none() {
             self.scrape = self.measure_scrape(&current, now)?;
         }
-        let first = self.fleet.is_empty();
+        let first = !self.fleet.has_begun();
         self.fleet.meet(&current);
         if first && let Err(why) = self.fill_in(feed, now) {
             let text = Some(format!(
@@ -110,7 +111,7 @@ impl Poller {
             ));
             feed.send([Update::Warning { topic: "backfill".to_owned(), text }]);
         }
-        if self.fleet.is_empty() {
+        if first && self.fleet.is_empty() {
             let (name, selector) = (&self.api.name, &self.selector);
             return Err(format!(
                 "{name} has no series {}{selector} or {}{selector}; check --selector, and that it scrapes `stormlog-tui record --metrics` or a DCGM exporter",
@@ -119,7 +120,7 @@ impl Poller {
             ));
         }
         let interval = self.scrape.unwrap_or(USUAL_SCRAPE).max(self.pause());
-        let events = self.fleet.present(&current, interval, self.skew);
+        let events = self.fleet.present(&current, now, interval, self.skew);
         let mut updates =
             Vec::from_iter((!events.is_empty()).then_some(Update::Events { events, live: !first }));
         let news = (self.api.remark.take(), self.skew);

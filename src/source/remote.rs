@@ -19,10 +19,15 @@ pub struct Skew(i64);
 impl Skew {
     /// Takes in that the other clock read `theirs` at `ours`. Small changes are passed over.
     pub fn measure(&mut self, theirs: Timestamp, ours: Timestamp) {
-        let seen = ours.0.saturating_sub(theirs.0);
-        let near = |other: i64| u128::from(seen.abs_diff(other)) <= TOLERANCE.as_nanos();
+        self.measure_between(theirs, ours, ours);
+    }
+
+    /// The same, for a clock that was read at some time between a question and its answer.
+    pub fn measure_between(&mut self, theirs: Timestamp, asked: Timestamp, answered: Timestamp) {
+        let [least, most] = [asked.min(answered), answered].map(|ours| ours.0.saturating_sub(theirs.0));
+        let near = |skew: i64| u128::from(skew.clamp(least, most).abs_diff(skew)) <= TOLERANCE.as_nanos();
         if !near(self.0) {
-            self.0 = if near(0) { 0 } else { seen };
+            self.0 = if near(0) { 0 } else { least.midpoint(most) };
         }
     }
 
@@ -52,6 +57,13 @@ pub fn regained(origin: &Arc<Origin>, time: Timestamp) -> Event {
         .with_metadata(&json!({ "collector_health_status": "healthy" }))
 }
 
+/// Ends the session of a device that is no longer waited for and, if it `was_lost`, that failure.
+pub fn given_up(origin: &Arc<Origin>, time: Timestamp, was_lost: bool, why: &str) -> Vec<Event> {
+    let cleared = was_lost.then(|| regained(origin, time).with_context("Figures are no longer expected"));
+    let stop = Event::new(time, EventKind::Stop, Arc::clone(origin));
+    [stop.with_context(format!("Memory tracking stopped: {why}"))].into_iter().chain(cleared).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -62,6 +74,15 @@ mod tests {
         let mut skew = Skew::default();
         for (theirs, shift) in [(-0.8, 0.0), (-300.0, 300.0), (-301.0, 300.0), (1.0, 0.0)] {
             skew.measure(at(theirs), at(0.0));
+            assert_eq!(skew.apply(at(0.0)), at(shift), "{theirs}");
+        }
+    }
+
+    #[test]
+    fn a_slow_answer_is_not_taken_for_skew() {
+        let mut skew = Skew::default();
+        for (theirs, shift) in [(0.1, 0.0), (19.9, 0.0), (-290.0, 300.0), (-299.0, 300.0), (5.0, 0.0)] {
+            skew.measure_between(at(theirs), at(0.0), at(20.0));
             assert_eq!(skew.apply(at(0.0)), at(shift), "{theirs}");
         }
     }

@@ -6,9 +6,13 @@ use std::time::Duration;
 
 use super::table::{Exporter, Key, Table, Values};
 use crate::model::{Event, EventKind, Origin, Timestamp};
-use crate::source::remote::{Skew, lost, regained};
+use crate::source::remote::{Skew, given_up, lost, regained};
 
 const STALE: &str = "Prometheus has no current figures for it: its exporter is down, or has dropped it";
+/// Nothing tells a job's end from an exporter's failure, so this much absence is taken for an end.
+const GONE_AFTER: Duration = Duration::from_mins(10);
+const STARTED: &str = "Memory tracking started";
+const GONE: &str = "Prometheus no longer has it";
 
 /// Times are the server's.
 #[derive(Debug)]
@@ -18,7 +22,11 @@ struct Known {
     sent: Option<Timestamp>,
     /// The time of the sample that was current when it was met, where its history ends.
     met: Option<Timestamp>,
+    /// When it was last among the current series, be it without figures.
+    listed: Option<Timestamp>,
     lost: bool,
+    /// It needs a `start`, since its session may be one that has stopped.
+    is_late: bool,
 }
 
 #[derive(Debug, Default)]
@@ -26,6 +34,7 @@ pub struct Fleet {
     devices: BTreeMap<Key, Known>,
     /// The UUIDs of the cards that our own exporter reports, for which DCGM's figures are passed over.
     covered: HashSet<String>,
+    has_begun: bool,
 }
 
 impl Fleet {
@@ -35,6 +44,11 @@ impl Fleet {
 
     pub fn is_empty(&self) -> bool {
         self.devices.is_empty()
+    }
+
+    /// Whether the present of any device has been told.
+    pub fn has_begun(&self) -> bool {
+        self.has_begun
     }
 
     /// Takes note of the devices that are new.
@@ -51,7 +65,9 @@ impl Fleet {
                 }
                 _ => {}
             }
-            self.devices.insert(key.clone(), Known { origin, sent: None, met: row.scraped, lost: false });
+            let (met, is_late) = (row.scraped, self.has_begun);
+            let known = Known { origin, sent: None, met, listed: None, lost: false, is_late };
+            self.devices.insert(key.clone(), known);
         }
     }
 
@@ -69,9 +85,10 @@ impl Fleet {
         events
     }
 
-    /// The samples that are new, and the devices that have gone stale or come back.
-    pub fn present(&mut self, table: &Table, interval: Duration, skew: Skew) -> Vec<Event> {
-        let mut events = Vec::new();
+    /// The samples that are new, and the devices that have gone stale, come back or ended.
+    pub fn present(&mut self, table: &Table, now: Timestamp, interval: Duration, skew: Skew) -> Vec<Event> {
+        self.has_begun |= !self.is_empty();
+        let mut events = self.drop_the_gone(table, now, skew);
         for (key, known) in &mut self.devices {
             let current = table.0.get(key).and_then(|row| {
                 let (asked, values) = row.values.last_key_value()?;
@@ -79,19 +96,48 @@ impl Fleet {
             });
             if let Some((time, values)) = current {
                 let Some(sample) = known.sample(time, values, interval, skew) else { continue };
+                let start = Event::new(sample.time, EventKind::Start, Arc::clone(&known.origin));
+                events.extend(std::mem::take(&mut known.is_late).then(|| start.with_context(STARTED)));
                 events.extend(std::mem::take(&mut known.lost).then(|| regained(&known.origin, sample.time)));
                 events.push(sample);
             } else if !std::mem::replace(&mut known.lost, true) {
-                // Dated by its last sample, so that a session that took its place replaces it.
-                let time = known.sent.map_or_else(Timestamp::now, |sent| skew.apply(sent));
-                events.push(lost(&known.origin, time, STALE));
+                events.push(lost(&known.origin, known.last_time(skew), STALE));
             }
         }
         events
     }
+
+    /// Stops and forgets the devices that have long been absent.
+    fn drop_the_gone(&mut self, table: &Table, now: Timestamp, skew: Skew) -> Vec<Event> {
+        let mut dcgm_hosts = HashSet::new();
+        for (key, known) in self.devices.iter_mut().filter(|(key, _)| table.0.contains_key(key)) {
+            known.listed = Some(now);
+            if key.exporter() == Exporter::Dcgm && !dcgm_hosts.contains(&known.origin.host) {
+                dcgm_hosts.insert(known.origin.host.clone());
+            }
+        }
+        let is_gone = |key: &Key, known: &mut Known| {
+            // A card that is missing from among its host's others has failed, and not ended.
+            let has_failed = key.exporter() == Exporter::Dcgm && dcgm_hosts.contains(&known.origin.host);
+            !has_failed && known.listed.or(known.sent).is_none_or(|seen| now.since(seen) >= GONE_AFTER)
+        };
+        let gone: Vec<_> = self.devices.extract_if(.., is_gone).map(|(_, known)| known).collect();
+        if !gone.is_empty() {
+            let ours = self.devices.iter().filter(|(key, _)| key.exporter() == Exporter::Ours);
+            let uuids: HashSet<_> = ours.filter_map(|(_, known)| known.origin.device.uuid.as_ref()).collect();
+            self.covered.retain(|uuid| uuids.contains(uuid));
+        }
+        let told = gone.iter().filter(|known| known.lost || known.sent.is_some());
+        told.flat_map(|known| given_up(&known.origin, known.last_time(skew), known.lost, GONE)).collect()
+    }
 }
 
 impl Known {
+    /// Its loss is dated by its last sample, so that a session that took its place replaces it.
+    fn last_time(&self, skew: Skew) -> Timestamp {
+        self.sent.map_or_else(Timestamp::now, |sent| skew.apply(sent))
+    }
+
     fn sample(&mut self, time: Timestamp, values: Values, interval: Duration, skew: Skew) -> Option<Event> {
         let (reading, extras) = values.figures().filter(|_| self.sent < Some(time))?;
         self.sent = Some(time);
@@ -130,7 +176,15 @@ mod tests {
 
     fn poll(fleet: &mut Fleet, table: &Table) -> Vec<Event> {
         fleet.meet(table);
-        fleet.present(table, Duration::from_secs(15), Skew::default())
+        fleet.present(table, at(0.0), Duration::from_secs(15), Skew::default())
+    }
+
+    /// The types of the events that these rows give at `seconds`.
+    fn kinds(fleet: &mut Fleet, seconds: f64, rows: &[(&str, &str, f64)]) -> String {
+        let table = table(seconds, rows);
+        fleet.meet(&table);
+        let events = fleet.present(&table, at(seconds), Duration::from_secs(15), Skew::default());
+        events.iter().map(Event::event_type).collect::<Vec<_>>().join(" ")
     }
 
     #[test]
@@ -168,11 +222,7 @@ mod tests {
         let mut fleet = Fleet::default();
         let mut kinds = |seconds, value: Option<f64>| {
             let rows = Vec::from_iter(value.map(|value| ("FB_USED", "gpu=0", value)));
-            poll(&mut fleet, &table(seconds, &rows))
-                .iter()
-                .map(Event::event_type)
-                .collect::<Vec<_>>()
-                .join(" ")
+            kinds(&mut fleet, seconds, &rows)
         };
         assert_eq!(kinds(0.0, Some(5.0)), "sample");
         assert_eq!(kinds(0.0, Some(5.0)), "");
@@ -181,6 +231,36 @@ mod tests {
             assert_eq!(kinds(30.0, Some(blank)), "");
         }
         assert_eq!(kinds(45.0, Some(5.0)), "collector_recovered sample");
+    }
+
+    #[test]
+    fn a_job_that_stays_away_has_ended_and_starts_anew_if_it_comes_back() {
+        let (mut fleet, job) = (Fleet::default(), [("used_bytes", "host=a device=cuda:0", 1.0)]);
+        assert_eq!(kinds(&mut fleet, 0.0, &job), "sample");
+        assert_eq!(kinds(&mut fleet, 15.0, &[]), "collector_degraded");
+        assert_eq!(kinds(&mut fleet, 599.0, &[]), "");
+        assert_eq!(kinds(&mut fleet, 600.0, &[]), "stop collector_recovered");
+        assert!(fleet.is_empty() && fleet.has_begun());
+        assert_eq!(kinds(&mut fleet, 900.0, &job), "start sample");
+    }
+
+    #[test]
+    fn a_job_that_ended_long_before_the_start_was_never_lost() {
+        let (mut fleet, mut past) = (Fleet::default(), table(0.0, &[("used_bytes", "host=a", 1.0)]));
+        past.0.values_mut().for_each(|row| row.scraped = None);
+        fleet.past(&past, Duration::from_secs(15), Skew::default());
+        assert_eq!(kinds(&mut fleet, 1800.0, &[]), "stop");
+    }
+
+    #[test]
+    fn a_card_stays_lost_for_as_long_as_its_host_reports_others() {
+        let mut fleet = Fleet::default();
+        let cards = [("FB_USED", "Hostname=a gpu=0", 1.0), ("FB_USED", "Hostname=a gpu=1", 1.0)];
+        kinds(&mut fleet, 0.0, &cards);
+        assert_eq!(kinds(&mut fleet, 15.0, &cards[..1]), "sample collector_degraded");
+        assert_eq!(kinds(&mut fleet, 9000.0, &cards[..1]), "sample");
+        kinds(&mut fleet, 9600.0, &[]);
+        assert!(fleet.is_empty());
     }
 
     proptest! {
