@@ -7,10 +7,13 @@ mod judge;
 mod kernel;
 mod launch;
 mod output;
+mod place;
 mod recorder;
 mod remote;
+mod trim;
 mod view;
 mod watch;
+mod window;
 
 pub use folder::{Run, Runs};
 pub use guard::Guard;

@@ -206,6 +206,11 @@ impl TrackerSession {
         self.core.lifecycle.lock().waiting_recordings.push(recording);
     }
 
+    /// Adds a warning that stands for as long as the session does.
+    pub(crate) fn warn(&self, topic: &str, text: Option<String>) {
+        self.core.change(|tracked| tracked.note(topic, text));
+    }
+
     /// Looks at the state. Sources wait meanwhile, so do no I/O in `look`.
     pub(crate) fn read<T>(&self, look: impl FnOnce(&Tracked) -> T) -> T {
         look(&self.core.tracked.lock())

@@ -17,8 +17,8 @@ pub use feed::Feed;
 
 use crate::config::Settings;
 use crate::model::{
-    Alert, CallSite, CleanupLevel, CleanupOutcome, Event, JobView, Process, SessionSummary, SkippedLine,
-    SourceStatus, Thresholds,
+    Alert, CallSite, CleanupLevel, CleanupOutcome, Event, JobView, Process, SessionId, SessionSummary,
+    SkippedLine, SourceStatus, Thresholds,
 };
 
 /// News from a source.
@@ -55,7 +55,7 @@ pub enum Update {
 /// Something that produces updates.
 pub trait Source: Send {
     /// Starts the source's threads and returns at once. They end when the feed closes, and nobody
-    /// waits for them. The first status is sent before this returns.
+    /// waits for them. One that must be waited for says so in a status before this returns.
     fn start(&mut self, feed: Feed);
 
     /// Whether it measures this machine. Such a source records under [`Feed::session`], and is
@@ -104,6 +104,11 @@ pub trait Control: Send + Sync {
     /// Passes on what has changed in the thresholds. Returns at once.
     fn change_thresholds(&self, _before: &Thresholds, _after: &Thresholds) {}
 
+    /// The fingerprints of the hooks that a recorder at the other end calls for a session's alerts.
+    fn hooks_for(&self, _session: &SessionId) -> Vec<u64> {
+        Vec::new()
+    }
+
     /// Passes on a change of alert state. Returns at once.
     fn alert(&self, _alert: &Alert) {}
 }
@@ -111,7 +116,7 @@ pub trait Control: Send + Sync {
 /// The source that the settings ask for, or why they cannot be followed.
 pub fn choose(settings: &Settings) -> Result<Box<dyn Source>, String> {
     Ok(match settings {
-        Settings { demo: true, .. } => Box::new(demo::Demo::new(settings)),
+        Settings { demo: true, .. } => Box::new(demo::Demo),
         Settings { ssh: Some(_), .. } => Box::new(ssh::Ssh::new(settings)?),
         Settings { follow, .. } if !follow.is_empty() => Box::new(follow::Follow::new(follow.clone())),
         Settings { prometheus: Some(_), .. } => Box::new(prometheus::Prometheus::new(settings)?),

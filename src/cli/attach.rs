@@ -69,7 +69,7 @@ pub(super) fn show(run: Run, settings: &Settings) -> anyhow::Result<Exit> {
         Some(run.output()).filter(|log| log.exists()).map(|log| format!("\n  its output: {}", log.display()));
     print::note(&format!(
         "{state}\n  to come back: stormlog-tui attach {}{}",
-        run.id,
+        run.handle(),
         output.unwrap_or_default()
     ));
     shown.map(|()| Exit::Done)

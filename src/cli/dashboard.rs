@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use clap::{Arg, ArgAction, ArgMatches};
 
-use super::{COMMANDS, Command, Exit, Usage};
+use super::{COMMANDS, Command, Exit, Usage, print};
 use crate::config::{Group, Settings};
 use crate::model::text::did_you_mean;
 use crate::session::TrackerSession;
@@ -72,6 +72,23 @@ pub(super) fn choose_source(matches: &ArgMatches, settings: &mut Settings) -> Re
     Ok(())
 }
 
+/// Only a sampler picks devices. A `device` in the config file is meant for one, and is passed over.
+fn unused_device(matches: &ArgMatches, settings: &Settings) -> Option<String> {
+    let source = match settings {
+        Settings { demo: true, .. } => "--demo",
+        Settings { follow, .. } if !follow.is_empty() => "--follow",
+        Settings { prometheus: Some(_), ssh: None, .. } => "--prometheus",
+        _ => return None,
+    };
+    matches
+        .contains_id("device")
+        .then(|| format!("--device is ignored with {source}: every device is included"))
+}
+
+pub(super) fn note_unused_device(matches: &ArgMatches, settings: &Settings) {
+    unused_device(matches, settings).inspect(|text| print::note(text));
+}
+
 /// Whether there is a screen to draw on.
 pub(super) fn has_terminal() -> bool {
     std::io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
@@ -96,19 +113,16 @@ fn run(matches: &ArgMatches, mut settings: Settings) -> anyhow::Result<Exit> {
     choose_source(matches, &mut settings)?;
     let follows_files = !settings.follow.is_empty() && settings.ssh.is_none();
     if !has_terminal() {
+        note_unused_device(matches, &settings);
         return if follows_files {
             super::report::print_once(&settings)
         } else {
             super::status::print_once(&settings)
         };
     }
-    let mut sources =
-        vec![super::run::guarded(crate::source::choose(&settings).map_err(anyhow::Error::msg)?, &settings)];
-    if sources[0].is_local() && settings.pid.is_none() {
-        sources.extend(super::run::live_runs(&settings));
-    }
-    let session = Arc::new(TrackerSession::new(&settings, sources));
-
+    let source = crate::source::choose(&settings).map_err(anyhow::Error::msg)?;
+    let session = Arc::new(TrackerSession::new(&settings, super::run::with_jobs(source, &settings)));
+    session.warn("unused --device", unused_device(matches, &settings));
     show(&session, &settings)?;
     Ok(Exit::Done)
 }

@@ -41,11 +41,7 @@ fn run(matches: &ArgMatches, mut settings: Settings) -> anyhow::Result<Exit> {
     diagnose::check_output(output).map_err(anyhow::Error::msg)?;
 
     let began = Instant::now();
-    let session = status::observe(&settings, |source| {
-        // A driver sees no OOM and no fragmentation. Jobs under `run` do, and so does a guard.
-        let runs = (source.is_local() && settings.pid.is_none()).then(|| super::run::live_runs(&settings));
-        [super::run::guarded(source, &settings)].into_iter().chain(runs.flatten()).collect()
-    })?;
+    let session = status::observe(&settings, |source| super::run::with_jobs(source, &settings))?;
     let left = duration.saturating_sub(began.elapsed());
     if dashboard::has_terminal() && left > Duration::from_secs(1) {
         print::note(&format!("watching for {}", span(duration)));

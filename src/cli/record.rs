@@ -12,6 +12,7 @@ use self::ending::{Ending, Watch};
 use self::teller::Teller;
 use super::{Command, Exit, dashboard, print};
 use crate::config::{Group, Settings};
+use crate::job::Guard;
 use crate::model::{SourceState, parse_duration};
 use crate::output::metrics::{self, Figures};
 use crate::output::stream::Stream;
@@ -55,8 +56,9 @@ fn run(matches: &ArgMatches, mut settings: Settings) -> anyhow::Result<Exit> {
     if matches.get_flag("relay") {
         return relay(&Settings { ssh: None, prometheus: None, ..settings });
     }
+    dashboard::note_unused_device(matches, &settings);
     let source = crate::source::choose(&settings).map_err(anyhow::Error::msg)?;
-    let session = Arc::new(TrackerSession::new(&settings, vec![super::run::guarded(source, &settings)]));
+    let session = Arc::new(TrackerSession::new(&settings, vec![Guard::around(source, &settings)]));
     let mut watch = Watch::new(&session)?;
     let _server = serve_metrics(&session, &settings)?;
     if matches.get_flag("stdout") {
@@ -86,10 +88,8 @@ fn run(matches: &ArgMatches, mut settings: Settings) -> anyhow::Result<Exit> {
 
 /// What `--ssh` runs on each host: the sources that a dashboard there would show.
 fn relay(settings: &Settings) -> anyhow::Result<Exit> {
-    let mut sources = vec![crate::source::choose(settings).map_err(anyhow::Error::msg)?];
-    if sources[0].is_local() {
-        sources.extend(super::run::live_runs(settings));
-    }
+    let sources =
+        super::run::with_jobs(crate::source::choose(settings).map_err(anyhow::Error::msg)?, settings);
     crate::source::ssh::relay::run(crate::source::local_session(settings), sources);
     Ok(Exit::Done)
 }

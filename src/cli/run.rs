@@ -1,7 +1,8 @@
 //! `run`: starts a job under the probe and the recorder.
 
-use std::ffi::OsString;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::ffi::{OsStr, OsString};
+use std::io::{Read, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::Stdio;
 use std::sync::Arc;
@@ -68,7 +69,7 @@ fn run(matches: &ArgMatches, settings: &Settings) -> anyhow::Result<Exit> {
 }
 
 fn record(settings: &Settings, words: Vec<OsString>, streams: Streams) -> anyhow::Result<Exit> {
-    let mut recorder = Recorder::prepare(settings, words, streams).map_err(anyhow::Error::msg)?;
+    let mut recorder = Recorder::prepare(settings, words).map_err(anyhow::Error::msg)?;
     let session = Arc::clone(&recorder.session);
     let _server = super::record::serve_metrics(&session, settings).inspect_err(|_| recorder.abandon())?;
     let job = match recorder.start(streams) {
@@ -86,7 +87,7 @@ fn record(settings: &Settings, words: Vec<OsString>, streams: Streams) -> anyhow
 
     let account =
         session.read(|tracked| postmortem::text(&tracked.store, tracked.analyst.findings(), settings.ascii));
-    let where_to_look = format!("to see the run: stormlog-tui attach {}", run.id);
+    let where_to_look = format!("to see the run: stormlog-tui attach {}", run.handle());
     match (account, &run.verdict) {
         (Some(account), Some(_)) if run.state != JobState::Exited(0) => {
             write!(std::io::stderr(), "\n{account}\n").ok();
@@ -100,7 +101,8 @@ fn record(settings: &Settings, words: Vec<OsString>, streams: Streams) -> anyhow
 
 /// Tells the dashboard where the run is, and lets go of its pipes.
 fn hand_over(run: &Run) {
-    print::out(&format!("{}\n", run.id)).ok();
+    let mut stdout = std::io::stdout();
+    stdout.write_all(run.folder.as_os_str().as_bytes()).and_then(|()| stdout.flush()).ok();
     if let Ok(nowhere) = std::fs::File::options().write(true).open("/dev/null") {
         rustix::stdio::dup2_stdout(&nowhere).ok();
         rustix::stdio::dup2_stderr(&nowhere).ok();
@@ -114,27 +116,28 @@ fn start_recorder() -> anyhow::Result<Result<Run, u8>> {
     command.args([COMMAND.name, &format!("--{AS_RECORDER}")]).args(std::env::args_os().skip(2));
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut recorder = command.spawn().context("cannot start the recorder")?;
-    let (mut id, mut said) = (String::new(), Vec::new());
-    if let Some((stdout, mut stderr)) = recorder.stdout.take().zip(recorder.stderr.take()) {
+    let (mut folder, mut said) = (Vec::new(), Vec::new());
+    if let Some((mut stdout, mut stderr)) = recorder.stdout.take().zip(recorder.stderr.take()) {
         stderr.read_to_end(&mut said)?;
-        BufReader::new(stdout).read_line(&mut id)?;
+        stdout.read_to_end(&mut folder)?;
     }
     std::io::stderr().write_all(&said).ok();
-    if id.is_empty() {
+    if folder.is_empty() {
         return Ok(Err(JobState::from(recorder.wait()?).exit_code().unwrap_or(1)));
     }
     std::thread::spawn(move || recorder.wait());
-    let folder = |runs: Runs| runs.0.join(Path::new(id.trim()));
-    Runs::of_user().and_then(|runs| Run::open(&folder(runs))).map(Ok).map_err(anyhow::Error::msg)
+    Run::open(Path::new(OsStr::from_bytes(&folder))).map(Ok).map_err(anyhow::Error::msg)
 }
 
 /// The source that shows this user's live runs in a plain dashboard.
-pub(super) fn live_runs(settings: &Settings) -> Option<Box<dyn Source>> {
+fn live_runs(settings: &Settings) -> Option<Box<dyn Source>> {
     // Levels that the user chose for this dashboard stand.
     Some(Box::new(RunView::live(Runs::of_user().ok()?, settings.thresholds == Thresholds::default())))
 }
 
-/// With `--pid`: the same source, which also writes a bundle if that process is OOM-killed.
-pub(super) fn guarded(source: Box<dyn Source>, settings: &Settings) -> Box<dyn Source> {
-    Guard::around(source, settings)
+/// A driver sees no OOM and no fragmentation. This adds what does: a guard for `--pid`, or else
+/// this machine's live runs.
+pub(super) fn with_jobs(source: Box<dyn Source>, settings: &Settings) -> Vec<Box<dyn Source>> {
+    let runs = (source.is_local() && settings.pid.is_none()).then(|| live_runs(settings));
+    [Guard::around(source, settings)].into_iter().chain(runs.flatten()).collect()
 }

@@ -37,6 +37,7 @@ pub(super) const COMMAND: Command = Command {
 
 fn run(matches: &ArgMatches, mut settings: Settings) -> anyhow::Result<Exit> {
     dashboard::choose_source(matches, &mut settings)?;
+    dashboard::note_unused_device(matches, &settings);
     let json = matches.get_flag("json");
     match matches.get_one::<Duration>("watch") {
         Some(&period) => {

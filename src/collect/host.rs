@@ -24,7 +24,7 @@ pub struct Limit {
 }
 
 impl Limit {
-    pub fn headroom(&self) -> Bytes {
+    fn headroom(&self) -> Bytes {
         self.limit.saturating_sub(self.used)
     }
 

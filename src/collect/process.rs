@@ -12,12 +12,14 @@ mod table;
 #[cfg(test)]
 mod tests;
 
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::sync::Arc;
 
 pub use table::{Focus, Held, Table};
 
 use super::Roots;
-use crate::model::{Bytes, ProcessIdentity};
+use crate::model::{Bytes, Identity, JobState, ProcessIdentity};
 
 /// What is cheap to learn about a process, and never waits for it.
 #[derive(Clone, Debug, PartialEq)]
@@ -33,6 +35,8 @@ pub struct Stat {
     pub has_ended: bool,
     /// It is giving up its memory map, or has none left, so its sizes mean nothing.
     pub is_exiting: bool,
+    /// As `wait` will give it, once it is exiting.
+    pub status: Option<i32>,
 }
 
 /// What has to be read from the process's own memory, which can block.
@@ -95,6 +99,30 @@ pub fn identify(roots: &Roots, pid: u32) -> Option<ProcessIdentity> {
     Some(ProcessIdentity { pid, started: system(roots).stat(pid)?.started })
 }
 
+/// Whether a process runs, or how it ended. `None` once its parent has collected that.
+pub fn fate(pid: u32) -> Option<JobState> {
+    if !cfg!(target_os = "linux") {
+        let pid = rustix::process::Pid::from_raw(pid.try_into().ok()?)?;
+        return (rustix::process::test_kill_process(pid) != Err(rustix::io::Errno::SRCH))
+            .then_some(JobState::Running);
+    }
+    let stat = real_system().stat(pid)?;
+    if stat.is_exiting || stat.has_ended {
+        return Some(ExitStatus::from_raw(stat.status?).into());
+    }
+    Some(JobState::Running)
+}
+
+/// A process's anonymous memory as the probe inside it reads that, which it does on Linux alone.
+pub fn anonymous(pid: u32) -> Option<Bytes> {
+    cfg!(target_os = "linux").then(real_system)?.anonymous(pid)
+}
+
+/// For pids that come from the kernel itself, which no other `/proc` knows.
+fn real_system() -> Arc<dyn System> {
+    system(&Roots { proc: "/proc".into(), sys: "/sys".into(), dev: "/dev".into(), cgroup: None })
+}
+
 impl Details {
     fn new<'a>(
         arguments: &[impl AsRef<str>],
@@ -107,12 +135,13 @@ impl Details {
                 .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')?.trim().parse::<u32>().ok())
         };
         // Slurm gives even a lone task the number 0, which is no rank.
-        let slurm =
-            || number("SLURM_PROCID").filter(|_| number("SLURM_NTASKS").is_some_and(|tasks| tasks > 1));
+        let rank = Identity::LAUNCHERS.iter().find_map(|[rank, _, world_size]| {
+            number(rank).filter(|_| !rank.starts_with("SLURM") || number(world_size) > Some(1))
+        });
         Self {
             command: Some(crate::model::Process::command_line(arguments)).filter(|line| !line.is_empty()),
             uid,
-            rank: number("RANK").or_else(|| number("OMPI_COMM_WORLD_RANK")).or_else(slurm),
+            rank,
         }
     }
 }

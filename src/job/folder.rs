@@ -1,14 +1,15 @@
 //! Runs on disk: a folder for each, described by its `run.json`.
 
 use std::fs;
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::remote;
+use super::{remote, trim};
+use crate::collect::process::fate;
 use crate::model::text::did_you_mean;
 use crate::model::{Bytes, JobState, Timestamp};
 use crate::source::host_name;
@@ -47,6 +48,9 @@ pub struct Run {
     pub shared_sink: Option<PathBuf>,
     /// The folder of its sockets.
     pub private: PathBuf,
+    /// The fingerprints of the hooks that its recorder calls.
+    #[serde(default)]
+    pub hooks: Vec<u64>,
     #[serde(skip)]
     pub folder: PathBuf,
 }
@@ -65,6 +69,12 @@ impl Run {
 
     pub fn save(&self) -> io::Result<()> {
         atomic::write(&self.folder.join(RECORD), |out| Ok(serde_json::to_writer_pretty(out, self)?))
+    }
+
+    /// A full disk still lets folders and empty files be made, and NFS tells of it only on a sync.
+    pub fn check_room(&self) -> io::Result<()> {
+        let mut trial = tempfile::tempfile_in(&self.folder)?;
+        trial.write_all(&[b' '; 8192]).and_then(|()| trial.sync_data())
     }
 
     pub fn beat(&self) {
@@ -91,6 +101,24 @@ impl Run {
     /// Whether its sockets can be seen from here. Batch systems give each job a `/tmp` of its own.
     pub fn is_here(&self) -> bool {
         self.host == host_name() && self.private.exists()
+    }
+
+    /// A job that has lost its recorder may still write to its output.
+    pub fn is_over(&self) -> bool {
+        match self.state {
+            JobState::Running => false,
+            JobState::Lost => self.host != host_name() || fate(self.job_pid) != Some(JobState::Running),
+            _ => true,
+        }
+    }
+
+    /// What `attach` finds it by, as a word for a shell: its id or, outside the user's runs, its folder.
+    pub fn handle(&self) -> String {
+        if Runs::of_user().is_ok_and(|runs| runs.0.join(&self.id) == self.folder) {
+            return self.id.clone();
+        }
+        let folder = self.folder.to_string_lossy();
+        shlex::try_quote(&folder).map_or_else(|_| self.id.clone(), Into::into)
     }
 
     pub fn sink(&self) -> PathBuf {
@@ -154,6 +182,7 @@ impl Runs {
                 verdict: None,
                 shared_sink: None,
                 private: private.to_owned(),
+                hooks: Vec::new(),
                 folder,
             });
         }
@@ -205,17 +234,9 @@ impl Runs {
 
     /// Deletes the oldest ended runs while the ended ones hold more than `budget`, but not the latest.
     pub fn prune(&self, budget: Bytes) {
-        // A job that has lost its recorder may still write to its output.
-        let is_over = |run: &Run| match run.state {
-            JobState::Running => false,
-            JobState::Lost => {
-                run.host != host_name() || crate::source::probe::fate(run.job_pid) != Some(JobState::Running)
-            }
-            _ => true,
-        };
         let mut held = 0;
-        for (index, run) in self.list().0.into_iter().rev().filter(is_over).enumerate() {
-            held += size_on_disk(&run.folder).max(LEAST_SIZE.0);
+        for (index, run) in self.list().0.into_iter().rev().filter(Run::is_over).enumerate() {
+            held += size_on_disk(&run.folder).saturating_sub(trim::freed(&run.output())).max(LEAST_SIZE.0);
             if held > budget.0 && index > 0 {
                 run.delete();
             }

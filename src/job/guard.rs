@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustix::process::Signal;
@@ -9,11 +10,14 @@ use rustix::process::Signal;
 use super::archive::Archive;
 use super::judge::{Hearing, Ruling, after_kill};
 use super::kernel::Kernel;
+use crate::collect::process::fate;
 use crate::config::{self, Settings};
 use crate::model::{Event, JobState, Now, Origin, Pool, SessionSummary};
 use crate::output::bundle::Shelf;
-use crate::source::probe::fate;
 use crate::source::{Feed, Source, Update};
+
+/// A process that still runs this long after a kill was not its victim.
+const DYING: Duration = Duration::from_secs(1);
 
 /// Passes on what a sampler says, and adds the OOM if the kernel kills its process.
 pub struct Guard {
@@ -27,6 +31,8 @@ pub struct Guard {
 struct Vigil {
     pid: u32,
     kernel: Kernel,
+    /// When it was last seen running, by the steady clock.
+    seen: Duration,
     archive: Archive,
     history: VecDeque<Event>,
     capacity: usize,
@@ -48,6 +54,7 @@ impl Source for Guard {
         let vigil = Mutex::new(Some(Vigil {
             pid: self.pid,
             kernel: Kernel::begin(self.pid),
+            seen: Duration::ZERO,
             archive: Archive::new(self.shelf.clone(), std::path::PathBuf::new()),
             history: VecDeque::new(),
             capacity: self.capacity,
@@ -84,8 +91,13 @@ impl Vigil {
             self.history.extend(events.iter().cloned());
         }
         self.history.drain(..(self.history.len() + 1).saturating_sub(self.capacity));
-        self.kernel.look(Now::read().steady);
-        fate(self.pid) == Some(JobState::Running)
+        let now = Now::read().steady;
+        self.kernel.look(now);
+        let runs = fate(self.pid) == Some(JobState::Running);
+        if runs {
+            self.seen = now;
+        }
+        runs
     }
 
     fn conclude(mut self, session: &SessionSummary) -> Option<[Update; 2]> {
@@ -95,14 +107,20 @@ impl Vigil {
         if state.as_ref().is_some_and(|state| *state != killed) {
             return None;
         }
+        if state.is_none() {
+            self.kernel.forget_before(self.seen.saturating_sub(DYING));
+        }
         let signs = self.kernel.look(now.steady);
         let hearing =
             Hearing { now: now.steady, signs, host_was_full: false, job: &killed, output: &|| None };
         let ending = if state.is_some() { format!("was {killed}") } else { "vanished".to_owned() };
-        let ruling = Ruling::plain(None, now.wall, after_kill(&hearing, true, ending));
-        if ruling.witnessed.cause.is_none() && state.is_none() {
-            return None;
+        let mut witnessed = after_kill(&hearing, true, ending);
+        if state.is_none() {
+            // It may as well have finished just as another process was killed.
+            witnessed.cause?;
+            witnessed.suspected = true;
         }
+        let ruling = Ruling::plain(None, now.wall, witnessed);
         let (event, failure) = self.archive.record(&ruling, &self.origin?, session, || self.history.into());
         Some([
             Update::Events { events: vec![event], live: true },

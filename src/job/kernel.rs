@@ -74,6 +74,11 @@ impl Kernel {
         self.counts[0].1
     }
 
+    /// Forgets the kills that were seen before `time`.
+    pub fn forget_before(&mut self, time: Duration) {
+        self.counts.iter_mut().for_each(|(_, rose)| *rose = rose.filter(|rose| *rose >= time));
+    }
+
     /// One kill explains one death.
     pub fn explained(&mut self) {
         self.counts.iter_mut().for_each(|(_, rose)| *rose = None);

@@ -1,7 +1,6 @@
 //! Setting up a run, starting its job, and closing it.
 
 use std::ffi::OsString;
-use std::os::unix::fs::PermissionsExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::process::Child;
@@ -12,16 +11,19 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::archive::Archive;
-use super::folder::{PRIVATE_PREFIX, Run, Runs};
+use super::folder::{Run, Runs};
 use super::kernel::Kernel;
 use super::launch::{self, Streams, Unstartable};
+use super::place::{Place, private_folder};
 use super::remote::{self, Question, Status, Taken};
-use super::watch::{self, Input, Watch};
+use super::trim;
+use super::watch::{self, Input, Outcome, Watch};
 use crate::config::Settings;
 use crate::model::{
     Alert, CleanupLevel, CleanupOutcome, FindingKind, JobState, Process, Severity, Timestamp,
 };
 use crate::output::bundle::Shelf;
+use crate::output::hooks::Hooks;
 use crate::output::sink;
 use crate::session::TrackerSession;
 use crate::source::probe::{self, Probes};
@@ -31,8 +33,6 @@ use crate::source::{Control, Feed, Snapshot, Source};
 const BACKLOG: usize = 4096;
 /// How long the end waits for a slow disk or hook.
 const CLOSING: Duration = Duration::from_secs(15);
-/// A socket's path must be shorter than 104 bytes, of which the folder and its name take 30.
-const LONGEST_TMPDIR: usize = 70;
 
 /// A run whose job is about to start.
 pub struct Recorder {
@@ -61,12 +61,13 @@ pub(super) struct Inlet {
 
 impl Recorder {
     /// Does all that can fail, short of starting the job.
-    pub fn prepare(settings: &Settings, words: Vec<OsString>, streams: Streams) -> Result<Self, String> {
+    pub fn prepare(settings: &Settings, words: Vec<OsString>) -> Result<Self, String> {
         let private = private_folder()?;
         let texts: Vec<_> = words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-        let mut notes = Vec::new();
-        let (runs, mut run) =
-            create_run(&Process::command_line(&texts), private.path(), streams, &mut notes)?;
+        let Place { runs, mut run, own_sink, note } =
+            Place::find(settings, &Process::command_line(&texts), private.path())?;
+        let mut notes = Vec::from_iter(note);
+        run.hooks = Hooks::fingerprints(settings).collect();
         let abandon = |run: &Run, why: String| {
             run.delete();
             why
@@ -75,8 +76,8 @@ impl Recorder {
             Shelf::new(settings, run.folder.clone()).prepare().map_err(|why| abandon(&run, why))?;
         }
         let naming = crate::source::local_session(settings);
-        let sink = sink::open(settings.sink.as_ref().unwrap_or(&run.sink()), settings.sink_max, &naming);
-        let sink = sink.map_err(|why| abandon(&run, why))?;
+        let open = || sink::open(settings.sink.as_ref().unwrap_or(&run.sink()), settings.sink_max, &naming);
+        let sink = own_sink.map_or_else(open, Ok).map_err(|why| abandon(&run, why))?;
         run.shared_sink = settings.sink.as_ref().and_then(|_| std::path::absolute(sink.name()).ok());
 
         let socket = private.path().join("probe");
@@ -129,8 +130,13 @@ impl Recorder {
     }
 
     pub fn start(&mut self, streams: Streams) -> Result<Child, Unstartable> {
-        let job = launch::start(&self.words, &self.variables, streams, &self.run.output())
+        let inputs = self.inlet.inputs.clone();
+        let leave = move || _ = inputs.send(Input::Leave);
+        let job = launch::start(&self.words, &self.variables, streams, &self.run.output(), leave)
             .inspect_err(|_| self.abandon())?;
+        if streams == Streams::Logged {
+            trim::start(self.run.output());
+        }
         self.run.job_pid = job.id();
         self.save();
         Ok(job)
@@ -142,7 +148,8 @@ impl Recorder {
         self.run.delete();
     }
 
-    /// Records until the job ends, and gives the ended run. `tell` gets each new warning.
+    /// Records until the job ends or the recorder must leave, and gives the run as it then stands.
+    /// `tell` gets each new warning.
     pub fn watch(mut self, mut job: Child, tell: &dyn Fn(&str)) -> Run {
         self.settings.pid = Some(job.id());
         // Before the job is reaped, so that its pid cannot be another's.
@@ -164,10 +171,12 @@ impl Recorder {
             Watch::new(&self.run, &self.settings, &self.session, &self.inlet, archive, self.kernel, tell);
         let inputs = self.inputs;
         // Even a fault of ours must not cost the job its exit status.
-        catch_unwind(AssertUnwindSafe(move || watch.until_the_end(&inputs))).ok();
+        let outcome = catch_unwind(AssertUnwindSafe(move || watch.until_the_end(&inputs)));
         sampler.iter().for_each(Feed::close);
-        let state = waiter.join().unwrap_or(JobState::Lost);
-        let ended = Some(Timestamp::now());
+        let (state, ended) = match outcome {
+            Ok(Outcome::Left) => (JobState::Lost, None),
+            _ => (waiter.join().unwrap_or(JobState::Lost), Some(Timestamp::now())),
+        };
 
         self.session.review();
         let verdict = self.session.read(|tracked| {
@@ -199,44 +208,6 @@ impl Recorder {
             ));
         }
     }
-}
-
-/// `XDG_RUNTIME_DIR` will not do, since logging out removes it.
-fn private_folder() -> Result<TempDir, String> {
-    let make = |parent: &Path| {
-        let mode = std::fs::Permissions::from_mode(0o700);
-        tempfile::Builder::new().prefix(PRIVATE_PREFIX).permissions(mode).tempdir_in(parent)
-    };
-    let chosen = Some(std::env::temp_dir())
-        .filter(|parent| parent.is_absolute() && parent.as_os_str().len() <= LONGEST_TMPDIR);
-    chosen.and_then(|parent| make(&parent).ok()).map_or_else(|| make(Path::new("/tmp")), Ok).map_err(
-        |error| {
-            format!("cannot make a folder in /tmp: {error}; set TMPDIR to a short path that you may write to")
-        },
-    )
-}
-
-/// A batch job must not fail because a compute node's home is read-only or full.
-fn create_run(
-    command: &str,
-    private: &Path,
-    streams: Streams,
-    notes: &mut Vec<String>,
-) -> Result<(Runs, Run), String> {
-    let create = |runs: Runs| match runs.create(command.to_owned(), private) {
-        Ok(run) => Ok((runs, run)),
-        Err(error) => Err(format!("cannot keep runs in {}: {error}", runs.0.display())),
-    };
-    let why = match Runs::of_user().and_then(create) {
-        Ok(made) => return Ok(made),
-        Err(why) if streams == Streams::Logged => {
-            return Err(format!("{why}\n  set XDG_STATE_HOME to a folder that you may write to"));
-        }
-        Err(why) => why,
-    };
-    let (runs, run) = create(Runs(private_folder()?.keep().join("runs")))?;
-    notes.push(format!("{why}; this one is in {}. Set XDG_STATE_HOME to choose", run.folder.display()));
-    Ok((runs, run))
 }
 
 fn answer(session: &TrackerSession, question: Question) -> Value {

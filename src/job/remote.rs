@@ -24,7 +24,7 @@ pub const PROMPT: Duration = Duration::from_secs(3);
 pub enum Question {
     /// Answered with a [`Status`].
     Status,
-    /// Not answered.
+    /// Answered with whether they were taken, which nobody waits for.
     Thresholds(Thresholds),
     /// Answered with a `CleanupOutcome`, or why there is none.
     CleanUp(CleanupLevel),

@@ -9,8 +9,10 @@ use parking_lot::Mutex;
 use super::folder::{Run, Runs};
 use super::output::Tail;
 use super::remote::{self, PROMPT, Question, Status, Taken};
+use super::window::Window;
 use crate::model::{
-    CleanupLevel, CleanupOutcome, Event, EventKind, JobState, JobView, Now, Pool, Thresholds, Timestamp,
+    CleanupLevel, CleanupOutcome, Event, EventKind, JobState, JobView, Now, Pool, SessionId, Thresholds,
+    Timestamp,
 };
 use crate::source::follow::Follow;
 use crate::source::{Control, Feed, Snapshot, Source, Update};
@@ -35,14 +37,20 @@ enum Wanted {
     Live(Runs, bool),
 }
 
-/// The runs on screen, the newest last, each with why a cleanup would not reach it.
+/// The runs on screen, the newest last.
 #[derive(Default)]
-struct Shown {
-    runs: Mutex<Vec<(Run, Option<String>)>>,
-    /// The recorders' thresholds as last heard, by run.
-    thresholds: Mutex<std::collections::HashMap<String, Thresholds>>,
-    /// The feeds of their sinks.
-    feeds: Mutex<Vec<Feed>>,
+struct Shown(Mutex<Vec<Entry>>);
+
+#[derive(Clone)]
+struct Entry {
+    run: Run,
+    /// Why a cleanup would not reach it.
+    unreachable: Option<String>,
+    /// Its recorder's, as last heard.
+    thresholds: Option<Thresholds>,
+    /// That of its sink.
+    feed: Feed,
+    window: Arc<Mutex<Window>>,
 }
 
 impl RunView {
@@ -69,7 +77,7 @@ impl Source for RunView {
     }
 
     fn stop(&mut self) {
-        self.shown.feeds.lock().iter().for_each(Feed::close);
+        self.shown.0.lock().iter().for_each(|entry| entry.feed.close());
     }
 
     fn control(&self) -> Option<Arc<dyn Control>> {
@@ -80,12 +88,11 @@ impl Source for RunView {
 fn look_for_runs(runs: &Runs, feed: &Feed, shown: &Arc<Shown>, takes: Takes) {
     let (mut seen, host, began) = (HashSet::new(), crate::source::host_name(), Timestamp::now());
     loop {
+        let folders: HashSet<_> = runs.folders().collect();
+        // An empty listing may be a failed one.
+        seen.retain(|path| folders.contains(path) || folders.is_empty());
         // A folder whose record is not there yet is looked at again.
-        let mut new: Vec<_> = runs
-            .folders()
-            .filter(|path| !seen.contains(path))
-            .filter_map(|path| Run::open(&path).ok())
-            .collect();
+        let mut new: Vec<_> = folders.difference(&seen).filter_map(|path| Run::open(path).ok()).collect();
         new.sort_by_key(|run| run.started);
         for run in new {
             seen.insert(run.folder.clone());
@@ -121,18 +128,28 @@ struct Viewer {
 
 impl Viewer {
     fn spawn(run: Run, feed: Feed, shown: Arc<Shown>, takes: Takes) {
-        let (outer, window) = (feed.clone(), run.clone());
+        let window = Arc::new(Mutex::new(Window::of(run.clone())));
+        let (outer, judged) = (feed.clone(), Arc::clone(&window));
         let inner = Feed::new(feed.session().clone(), move |updates| {
-            outer.send(updates.into_iter().filter_map(|update| of_this_run(update, &window, takes)));
+            outer.send(
+                updates.into_iter().filter_map(|update| of_this_run(update, &mut judged.lock(), takes)),
+            );
+        });
+        let (id, unreachable) = (run.id.clone(), beyond_reach(&run));
+        shown.0.lock().push(Entry {
+            run: run.clone(),
+            unreachable,
+            thresholds: None,
+            feed: inner.clone(),
+            window,
         });
         Follow::new(vec![run.sink()]).start(inner.clone());
-        shown.feeds.lock().push(inner.clone());
-        shown.runs.lock().push((run.clone(), beyond_reach(&run)));
         std::thread::spawn(move || {
-            Self { run, feed, shown, takes, status: None, sent: None }.watch();
+            Self { run, feed, shown: Arc::clone(&shown), takes, status: None, sent: None }.watch();
             // A dashboard that sees a week of runs must not go on following them all.
             if takes != Takes::Everything && inner.sleep(LAST_RECORDS) {
                 inner.close();
+                shown.0.lock().retain(|entry| entry.run.id != id);
             }
         });
     }
@@ -145,7 +162,9 @@ impl Viewer {
                 next_status = now + STATUS_EVERY;
                 self.poll(&mut updates);
             }
-            let is_over = !matches!(self.run.state, JobState::Running | JobState::Lost);
+            // Nothing here can tell when a job on another host has stopped writing.
+            let is_awaited = self.takes == Takes::Everything && self.run.state == JobState::Lost;
+            let is_over = !is_awaited && self.run.is_over();
             let lines = tail.read(now, is_over);
             updates.extend((!lines.is_empty() && self.is_in_front()).then_some(Update::Output(lines)));
             if !updates.is_empty() {
@@ -159,10 +178,9 @@ impl Viewer {
 
     /// The screen has room for one job: the newest that runs, or else the newest.
     fn is_in_front(&self) -> bool {
-        let runs = self.shown.runs.lock();
-        runs.iter()
-            .max_by_key(|(run, _)| run.state == JobState::Running)
-            .is_some_and(|(run, _)| run.id == self.run.id)
+        let entries = self.shown.0.lock();
+        let front = entries.iter().max_by_key(|entry| entry.run.state == JobState::Running);
+        front.is_some_and(|entry| entry.run.id == self.run.id)
     }
 
     fn poll(&mut self, updates: &mut Vec<Update>) {
@@ -178,9 +196,8 @@ impl Viewer {
                 (Some(why.clone()).filter(|_| self.run.state.exit_code().is_none()), Some(why))
             }
         };
-        if let Some(entry) = self.shown.runs.lock().iter_mut().find(|(run, _)| run.id == self.run.id) {
-            *entry = (self.run.clone(), unreachable);
-        }
+        self.shown
+            .change(&self.run, |entry| (entry.run, entry.unreachable) = (self.run.clone(), unreachable));
         let view = JobView {
             id: self.run.id.clone(),
             command: self.run.command.clone(),
@@ -214,7 +231,7 @@ impl Viewer {
     fn pass_on(&mut self, status: Status, updates: &mut Vec<Update>) {
         let before = self.status.as_ref();
         if before.is_none_or(|old| old.thresholds != status.thresholds) {
-            self.shown.thresholds.lock().insert(self.run.id.clone(), status.thresholds.clone());
+            self.shown.change(&self.run, |entry| entry.thresholds = Some(status.thresholds.clone()));
         }
         if self.takes >= Takes::Thresholds
             && self.is_in_front()
@@ -235,12 +252,8 @@ impl Viewer {
     }
 }
 
-/// A sink that the user named may hold last night's OOM too.
-fn of_this_run(mut update: Update, run: &Run, takes: Takes) -> Option<Update> {
-    let is_within = |time: Timestamp| {
-        run.shared_sink.is_none()
-            || time >= run.started && run.ended.is_none_or(|ended| time <= ended.plus(PROMPT))
-    };
+/// The part of an update that is this run's, and that the dashboard lacks.
+fn of_this_run(mut update: Update, window: &mut Window, takes: Takes) -> Option<Update> {
     // A dashboard of the whole machine watches the host's limits itself.
     let is_seen_anyway = |event: &Event| {
         takes != Takes::Everything
@@ -249,9 +262,12 @@ fn of_this_run(mut update: Update, run: &Run, takes: Takes) -> Option<Update> {
     };
     match &mut update {
         Update::Events { events, .. } => {
-            events.retain(|event| is_within(event.time) && !is_seen_anyway(event));
+            events.retain(|event| window.admits(&event.origin.session, event.time) && !is_seen_anyway(event));
         }
-        Update::Session(summary) if !is_within(summary.started_at) => return None,
+        Update::Session(summary) => {
+            let session = SessionId::Named(summary.session_id.as_str().into());
+            return window.admits(&session, summary.started_at).then_some(update);
+        }
         _ => {}
     }
     Some(update)
@@ -273,8 +289,12 @@ fn beyond_reach(run: &Run) -> Option<String> {
 }
 
 impl Shown {
-    fn live(&self) -> Vec<(Run, Option<String>)> {
-        self.runs.lock().iter().filter(|(run, _)| run.state == JobState::Running).cloned().collect()
+    fn live(&self) -> Vec<Entry> {
+        self.0.lock().iter().filter(|entry| entry.run.state == JobState::Running).cloned().collect()
+    }
+
+    fn change(&self, run: &Run, change: impl FnOnce(&mut Entry)) {
+        self.0.lock().iter_mut().find(|entry| entry.run.id == run.id).map(change);
     }
 }
 
@@ -284,13 +304,13 @@ impl Control for Shown {
     }
 
     fn unreachable(&self) -> Option<String> {
-        let reasons: Option<Vec<_>> = self.runs.lock().iter().map(|(_, why)| why.clone()).collect();
+        let reasons: Option<Vec<_>> = self.0.lock().iter().map(|entry| entry.unreachable.clone()).collect();
         Some(reasons?.pop().unwrap_or_else(|| crate::source::NO_JOB.to_owned()))
     }
 
     fn clean_up(&self, level: CleanupLevel) -> CleanupOutcome {
         let mut all = CleanupOutcome::default();
-        for (run, _) in self.live().iter().filter(|(_, why_not)| why_not.is_none()) {
+        for Entry { run, .. } in self.live().iter().filter(|entry| entry.unreachable.is_none()) {
             match remote::ask::<Result<CleanupOutcome, String>>(run, &Question::CleanUp(level), PATIENCE)
                 .flatten()
             {
@@ -307,18 +327,25 @@ impl Control for Shown {
 
     fn snapshot(&self) -> Result<Snapshot, String> {
         let hint = "a snapshot needs a live job that was started with `stormlog-tui run -- python train.py`";
-        let (run, _) = self.live().pop().ok_or(hint)?;
+        let run = self.live().pop().ok_or(hint)?.run;
         let answer = beyond_reach(&run)
             .map_or_else(|| remote::ask::<Result<Taken, String>>(&run, &Question::Snapshot, PATIENCE), Err);
         answer.flatten().map(|(bundle, sites, note)| Snapshot { bundle, sites, note })
     }
 
     fn change_thresholds(&self, before: &Thresholds, after: &Thresholds) {
-        for (run, _) in self.live() {
-            let mut known = self.thresholds.lock();
-            let own = known.entry(run.id.clone()).or_insert_with(|| before.clone());
-            *own = own.with_changes(before, after);
-            remote::tell(&run, &Question::Thresholds(own.clone())).ok();
+        for Entry { run, thresholds, .. } in self.live() {
+            let own = thresholds.as_ref().unwrap_or(before).with_changes(before, after);
+            self.change(&run, |entry| entry.thresholds = Some(own.clone()));
+            remote::tell(&run, &Question::Thresholds(own)).ok();
         }
+    }
+
+    fn hooks_for(&self, session: &SessionId) -> Vec<u64> {
+        // A window can be busy reading a file, so the list is let go of first.
+        let entries = self.0.lock().clone();
+        let mut recorded = entries.into_iter().filter(|entry| entry.run.state != JobState::Lost);
+        let owner = recorded.find(|entry| entry.window.lock().has_admitted(session));
+        owner.map(|entry| entry.run.hooks).unwrap_or_default()
     }
 }

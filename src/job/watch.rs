@@ -37,6 +37,14 @@ pub enum Input {
     Outside(Option<Link>, Vec<Update>),
     Snapshot(Profiles, mpsc::Sender<Result<Snapshot, String>>),
     Ended(JobState),
+    /// The recorder has been told to stop, and the job may go on.
+    Leave,
+}
+
+/// Why the watch is over.
+pub enum Outcome {
+    JobEnded,
+    Left,
 }
 
 pub struct Watch<'a> {
@@ -57,6 +65,7 @@ pub struct Watch<'a> {
     /// What the processes said of their memory as they ended, under `--profile-on-stop`.
     last_profiles: Option<Profiles>,
     told: BTreeSet<String>,
+    must_leave: bool,
 }
 
 /// Samples the tree of `settings.pid`, for as long as the feed that this gives stays open.
@@ -101,6 +110,7 @@ impl<'a> Watch<'a> {
             departed: VecDeque::new(),
             last_profiles: None,
             told: BTreeSet::new(),
+            must_leave: false,
             run,
             settings,
             session,
@@ -112,9 +122,14 @@ impl<'a> Watch<'a> {
         }
     }
 
-    pub fn until_the_end(mut self, inputs: &mpsc::Receiver<Input>) {
+    pub fn until_the_end(mut self, inputs: &mpsc::Receiver<Input>) -> Outcome {
         let (mut next_tick, mut next_beat) = (Duration::ZERO, self.began + HEARTBEAT);
         while self.view.state == JobState::Running {
+            if self.must_leave {
+                self.roster.stop_all("the recorder was told to stop, and the job goes on", None);
+                self.flush();
+                return Outcome::Left;
+            }
             let first = inputs.recv_timeout(next_tick.saturating_sub(Now::read().steady)).ok();
             first.into_iter().chain(inputs.try_iter().take(256)).for_each(|input| self.take(input));
             let now = Now::read().steady;
@@ -130,6 +145,7 @@ impl<'a> Watch<'a> {
             self.flush();
         }
         self.finish(inputs);
+        Outcome::JobEnded
     }
 
     fn finish(&mut self, inputs: &mpsc::Receiver<Input>) {
@@ -185,6 +201,7 @@ impl<'a> Watch<'a> {
             }
             Input::Snapshot(profiles, reply) => _ = reply.send(self.snapshot(&profiles)),
             Input::Ended(state) => self.view.state = state,
+            Input::Leave => self.must_leave = true,
         }
     }
 

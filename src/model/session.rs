@@ -26,18 +26,20 @@ impl Default for Identity {
 }
 
 impl Identity {
+    /// Each launcher's variables for the rank, the local rank and the world size.
+    pub(crate) const LAUNCHERS: [[&str; 3]; 3] = [
+        ["RANK", "LOCAL_RANK", "WORLD_SIZE"],
+        ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_SIZE"],
+        ["SLURM_PROCID", "SLURM_LOCALID", "SLURM_NTASKS"],
+    ];
+
     /// What torchrun, Open MPI or Slurm, in that order, put in a process's environment.
     pub(crate) fn from_launcher(variable: impl Fn(&str) -> Option<String>) -> Self {
-        const LAUNCHERS: [[&str; 3]; 3] = [
-            ["RANK", "LOCAL_RANK", "WORLD_SIZE"],
-            ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_SIZE"],
-            ["SLURM_PROCID", "SLURM_LOCALID", "SLURM_NTASKS"],
-        ];
         let text =
             |name: &str| variable(name).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
         let number = |name: &str| text(name)?.parse::<u32>().ok();
         let job_id = text("TORCHELASTIC_RUN_ID").or_else(|| text("SLURM_JOB_ID"));
-        let ranks = LAUNCHERS.iter().find_map(|[rank, local_rank, world_size]| {
+        let ranks = Self::LAUNCHERS.iter().find_map(|[rank, local_rank, world_size]| {
             let (rank, world_size) = (number(rank)?, number(world_size)?);
             let local_rank = number(local_rank).filter(|&local| local < world_size).unwrap_or(rank);
             (rank < world_size).then_some((rank, local_rank, world_size))

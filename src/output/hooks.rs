@@ -11,13 +11,13 @@ pub use command::run_cleanup;
 
 use self::queue::{Queue, Report};
 use crate::config::Settings;
-use crate::model::Alert;
+use crate::model::{Alert, stable_hash};
 
 /// However patient the caller, a hook holds up the program's end no longer than this.
 const LONGEST_DRAIN: Duration = Duration::from_secs(2);
 
 /// Delivers alerts to `--on-alert` and `--webhook`, from threads of its own.
-pub struct Hooks(Vec<Arc<Queue>>);
+pub struct Hooks(Vec<(u64, Arc<Queue>)>);
 
 impl Hooks {
     /// `report` gets a hook's name with its failure, or with `None` once it works again.
@@ -31,17 +31,22 @@ impl Hooks {
                 webhook::post(&url, alert, failed)
             })
         });
-        Self(command.into_iter().chain(webhook).collect())
+        Self(Self::fingerprints(settings).zip(command.into_iter().chain(webhook)).collect())
     }
 
-    /// Queues the alert and returns at once.
-    pub fn deliver(&self, alert: &Alert) {
-        self.0.iter().for_each(|queue| queue.push(alert));
+    /// Tells each hook from any other, without giving away its text.
+    pub fn fingerprints(settings: &Settings) -> impl Iterator<Item = u64> {
+        settings.on_alert.iter().chain(&settings.webhook).map(|text| stable_hash(text.as_bytes()))
+    }
+
+    /// Queues the alert, except for the hooks with these fingerprints, and returns at once.
+    pub fn deliver(&self, alert: &Alert, except: &[u64]) {
+        self.0.iter().filter(|(hook, _)| !except.contains(hook)).for_each(|(_, queue)| queue.push(alert));
     }
 
     /// Waits up to `patience` for what is queued. A command that has started is left to finish.
     pub fn drain(&self, patience: Duration) {
         let deadline = Instant::now() + patience.min(LONGEST_DRAIN);
-        self.0.iter().for_each(|queue| queue.drain(deadline));
+        self.0.iter().for_each(|(_, queue)| queue.drain(deadline));
     }
 }

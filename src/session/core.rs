@@ -11,7 +11,7 @@ use super::ingest::Outbox;
 use super::lifecycle::Lifecycle;
 use super::recorder::Recorder;
 use crate::config::Settings;
-use crate::model::{Alert, Now};
+use crate::model::{Alert, Now, SessionId};
 use crate::output::hooks::Hooks;
 use crate::source::{Control, Source, Update};
 
@@ -75,7 +75,7 @@ impl Core {
         let changed = change(&mut tracked, Now::read(), &mut outbox);
         recorders.retain(|recorder| recorder.queue(&outbox, &mut tracked));
         drop((recorders, tracked));
-        outbox.alerts.iter().for_each(|alert| self.deliver(alert));
+        outbox.alerts.iter().for_each(|(session, alert)| self.deliver(session, alert));
         if changed {
             self.announce();
         }
@@ -113,8 +113,9 @@ impl Core {
         self.wakers.read().iter().for_each(|wake| wake());
     }
 
-    fn deliver(&self, alert: &Alert) {
-        self.hooks.deliver(alert);
+    fn deliver(&self, session: &SessionId, alert: &Alert) {
+        let called: Vec<_> = self.controls.iter().flat_map(|control| control.hooks_for(session)).collect();
+        self.hooks.deliver(alert, &called);
         self.controls.iter().for_each(|control| control.alert(alert));
         if !self.callbacks.has_alert() {
             return;

@@ -6,7 +6,9 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::Tracked;
-use crate::model::{Alert, AlertKind, Event, EventKind, Now, Origin, SeriesId, SessionSummary, Severity};
+use crate::model::{
+    Alert, AlertKind, Event, EventKind, Now, Origin, SeriesId, SessionId, SessionSummary, Severity,
+};
 use crate::source::Update;
 
 const SKIPPED_EXAMPLES: usize = 100;
@@ -22,7 +24,7 @@ pub struct Outbox {
     pub recording: bool,
     pub events: Vec<Event>,
     pub sessions: Vec<SessionSummary>,
-    pub alerts: Vec<Alert>,
+    pub alerts: Vec<(SessionId, Alert)>,
 }
 
 impl Tracked {
@@ -135,11 +137,17 @@ impl Tracked {
         }
     }
 
-    fn raise(&mut self, id: SeriesId, alert: Alert, live: bool, outbox: &mut Outbox) {
+    fn raise(&mut self, id: SeriesId, mut alert: Alert, live: bool, outbox: &mut Outbox) {
+        let series = self.store.series(id);
+        // A failure that clears after its session's stop has not been mended.
+        if (alert.kind, alert.severity) == (AlertKind::Collector, Severity::Info)
+            && self.store.has_stopped(series)
+        {
+            alert.message = format!("{} has ended, and is no longer waited for", series.origin.subject());
+        }
         self.alerts_raised += u64::from(alert.severity != Severity::Info);
         // These are events already.
         if !matches!(alert.kind, AlertKind::Oom | AlertKind::Died | AlertKind::Collector) {
-            let series = self.store.series(id);
             let kind = match alert.severity {
                 Severity::Info => EventKind::AlertCleared,
                 Severity::Warning => EventKind::Warning,
@@ -156,7 +164,7 @@ impl Tracked {
             self.live_alert_count += 1;
             self.live_alerts.drain(..self.live_alerts.len().saturating_sub(LIVE_ALERTS - 1));
             self.live_alerts.push_back(alert.clone());
-            outbox.alerts.push(alert);
+            outbox.alerts.push((self.store.series(id).origin.session.clone(), alert));
         }
     }
 }

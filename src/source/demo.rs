@@ -15,12 +15,6 @@ const HISTORY: u32 = 1183;
 
 pub struct Demo;
 
-impl Demo {
-    pub fn new(_: &crate::config::Settings) -> Self {
-        Self
-    }
-}
-
 impl Source for Demo {
     fn start(&mut self, feed: Feed) {
         feed.status(NAME, SourceState::Loading { done: 0, total: None });

@@ -20,6 +20,7 @@ use rustix::net::SendFlags;
 pub use inject::{MODULE, environment, flag_that_keeps_it_out};
 pub use roster::{Roster, Witness};
 
+use crate::collect::process::fate;
 use crate::format::probe::{self, Body, Cleaned, Message, Profiles, Request};
 use crate::model::text::span;
 use crate::model::{Alert, CleanupLevel, CleanupOutcome, Identity, JobState};
@@ -254,24 +255,4 @@ fn own_peer(stream: &UnixStream) -> Option<u32> {
 #[cfg(not(target_os = "linux"))]
 fn own_peer(_: &UnixStream) -> Option<u32> {
     Some(0)
-}
-
-/// Whether a process runs, or how it ended. `None` once its parent has collected that.
-pub fn fate(pid: u32) -> Option<JobState> {
-    const EXITING: u32 = 4;
-    if !cfg!(target_os = "linux") {
-        let pid = rustix::process::Pid::from_raw(pid.try_into().ok()?)?;
-        return (rustix::process::test_kill_process(pid) != Err(rustix::io::Errno::SRCH))
-            .then_some(JobState::Running);
-    }
-    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    // Counted from the state, which follows the name.
-    let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
-    if *fields.first()? != "Z" && fields.get(6)?.parse::<u32>().ok()? & EXITING == 0 {
-        return Some(JobState::Running);
-    }
-    let status: std::process::ExitStatus =
-        std::os::unix::process::ExitStatusExt::from_raw(fields.get(49)?.parse().ok()?);
-    Some(status.into())
 }

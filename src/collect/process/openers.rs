@@ -16,7 +16,7 @@ const TURN: usize = 24;
 
 /// The files in `/dev` that a process has open: the descriptor, and the path below `/dev`.
 /// `None` if they may not be seen.
-pub fn device_files(roots: &Roots, pid: u32) -> Option<Vec<(String, String)>> {
+fn device_files(roots: &Roots, pid: u32) -> Option<Vec<(String, String)>> {
     let entries = std::fs::read_dir(roots.process_file(pid, "fd")).ok()?.flatten();
     let file = |link: PathBuf| {
         let target = std::fs::read_link(&link).ok()?;

@@ -48,6 +48,7 @@ impl System for Portable {
             forked: false,
             has_ended: process.status() == ProcessStatus::Zombie,
             is_exiting: process.status() == ProcessStatus::Zombie,
+            status: None,
         })
     }
 

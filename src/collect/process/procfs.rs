@@ -84,6 +84,7 @@ pub fn parse_stat(text: &str) -> Option<Stat> {
         forked: count(9)? & FORKED != 0,
         has_ended: matches!(field(3)?, "Z" | "X") && count(20)? <= 1,
         is_exiting: count(9)? & EXITING != 0,
+        status: field(52).and_then(|status| status.parse().ok()),
     })
 }
 

@@ -13,7 +13,7 @@ pub const GRACE: Duration = Duration::from_secs(2);
 pub struct Cards {
     /// Each card's latest sample, by the driver's index.
     latest: BTreeMap<i32, Event>,
-    /// When the job was first seen holding memory on each.
+    /// The cards on which the job holds memory, and since when.
     held_since: BTreeMap<i32, Duration>,
     /// The cards on which each of the job's processes holds memory.
     by_pid: BTreeMap<u32, Vec<i32>>,
@@ -31,9 +31,8 @@ impl Cards {
         let cards = |process: &Process| process.devices.iter().map(|device| device.device_id).collect();
         let own = processes.iter().filter(|process| process.name.is_some());
         self.by_pid = own.map(|process| (process.pid, cards(process))).collect();
-        for card in self.by_pid.values().flatten() {
-            self.held_since.entry(*card).or_insert(now);
-        }
+        let since = |card: &i32| (*card, self.held_since.get(card).copied().unwrap_or(now));
+        self.held_since = self.by_pid.values().flatten().map(since).collect();
     }
 
     pub fn is_empty(&self) -> bool {
@@ -42,6 +41,10 @@ impl Cards {
 
     pub fn latest(&self, card: i32) -> Option<&Event> {
         self.latest.get(&card)
+    }
+
+    pub fn is_held_by(&self, card: i32, pid: u32) -> bool {
+        self.by_pid.get(&pid).is_some_and(|cards| cards.contains(&card))
     }
 
     pub fn is_held_by_the_job(&self, card: i32, now: Duration) -> bool {

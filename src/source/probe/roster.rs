@@ -12,11 +12,10 @@ use super::Link;
 use super::cards::{Cards, GRACE};
 use super::journal::Journal;
 use super::member::{HostSample, Member, host_origin};
+use crate::collect::process;
 use crate::config::Settings;
 use crate::format::probe::{Counters, DeviceFacts, PhaseChange};
-use crate::model::{
-    Bytes, Event, Identity, JobState, OomCause, Origin, Pool, Process, SessionSummary, Timestamp,
-};
+use crate::model::{Event, Identity, JobState, OomCause, Origin, Pool, Process, SessionSummary, Timestamp};
 use crate::source::{Feed, Update};
 
 /// Starts sampling a member's tree, for as long as the feed stays open.
@@ -47,7 +46,8 @@ pub struct Roster {
     cards: Cards,
     card_journal: Journal,
     shown_cards: BTreeSet<i32>,
-    joined_cards: BTreeSet<i32>,
+    /// The cards that a probe accounts for, each with the pid of that probe.
+    joined_cards: BTreeSet<(i32, u32)>,
     /// When the job began, if a probe is expected and none has connected.
     awaiting_probe: Option<Duration>,
     expects_probe: bool,
@@ -131,7 +131,8 @@ impl Roster {
         }
         let member = self.members.get_mut(&link)?;
         member.join(&self.cards);
-        self.joined_cards.extend(member.allocators.iter().filter_map(|allocator| allocator.card));
+        self.joined_cards
+            .extend(member.allocators.iter().filter_map(|known| Some((known.card?, member.pid))));
         let journal = self.journals.get_mut(&link).unwrap_or(&mut self.home);
         member.sample(time, devices, &self.cards, journal, &mut self.out)
     }
@@ -193,6 +194,10 @@ impl Roster {
 
     pub fn processes(&mut self, processes: &[Process], now: Duration) {
         self.cards.note_processes(processes, now);
+        // The driver goes on listing a process for a moment after its probe has left.
+        self.joined_cards.retain(|&(card, pid)| {
+            self.cards.is_held_by(card, pid) || self.members.values().any(|member| member.pid == pid)
+        });
     }
 
     fn tree_sample(&mut self, link: Option<Link>, event: Event) {
@@ -200,7 +205,7 @@ impl Roster {
             let owner = link.or(self.at_home).or_else(|| self.link_of(self.home.summary.pid as u32));
             if let Some(member) = owner.and_then(|link| self.members.get_mut(&link)) {
                 member.host =
-                    Some(HostSample { event: event.clone(), anonymous: anonymous_memory(member.pid) });
+                    Some(HostSample { event: event.clone(), anonymous: process::anonymous(member.pid) });
             }
             if link.is_none() {
                 self.tree = Some(event.clone());
@@ -223,12 +228,14 @@ impl Roster {
             return self.home.adopt(event, &mut self.out);
         }
         let no_probe = self.awaiting_probe.is_some_and(|began| now >= began + GRACE);
-        if no_probe || self.cards.is_held_by_the_job(card, now) && !self.joined_cards.contains(&card) {
+        let is_joined = self.joined_cards.iter().any(|(joined, _)| *joined == card);
+        if no_probe || self.cards.is_held_by_the_job(card, now) && !is_joined {
             self.shown_cards.insert(card);
             self.card_journal.adopt(event, &mut self.out);
         } else if self.shown_cards.contains(&card) {
             self.shown_cards.clear();
-            self.card_journal.close("a probe has taken over", &mut self.out);
+            let why = if is_joined { "a probe has taken over" } else { "the job holds no memory on a card" };
+            self.card_journal.close(why, &mut self.out);
         }
     }
 
@@ -345,24 +352,20 @@ impl Roster {
         journal.write(event, out);
     }
 
-    /// Stops every session. Those with the job's own figures end last, as readers open the latest.
+    /// Stops every session at the job's end.
     pub fn close(&mut self, state: &JobState) {
         let was = if matches!(state, JobState::Signalled(_)) { "was " } else { "" };
-        let why = format!("the job {was}{state}");
+        self.stop_all(&format!("the job {was}{state}"), state.exit_code());
+    }
+
+    /// The sessions with the job's own figures end last, as readers open the latest.
+    pub fn stop_all(&mut self, why: &str, exit_status: Option<u8>) {
         self.members.clear();
         for journal in [&mut self.card_journal, &mut self.home].into_iter().chain(self.journals.values_mut())
         {
-            journal.close_with_status(&why, state.exit_code(), &mut self.out);
+            journal.close_with_status(why, exit_status, &mut self.out);
         }
     }
-}
-
-/// As the probe reads it at the ends of a phase.
-fn anonymous_memory(pid: u32) -> Option<Bytes> {
-    let statm = std::fs::read_to_string(format!("/proc/{pid}/statm")).ok()?;
-    let mut pages = statm.split(' ').skip(1).map(|pages| pages.parse::<u64>().ok());
-    let resident = pages.next()?.filter(|&resident| resident > 0)?;
-    Some(Bytes(resident.checked_sub(pages.next()??)? * rustix::param::page_size() as u64))
 }
 
 #[cfg(test)]

@@ -68,3 +68,19 @@ fn wrong_settings_are_refused_before_any_request() {
     }
     assert!(requests.try_recv().is_err());
 }
+
+#[test]
+fn a_source_that_cannot_pick_devices_says_so() {
+    let (home, (address, _requests)) = (Home::new(), serve(answer));
+    fs::write(home.path("token"), "SECRET").unwrap();
+    let (url, file) = (format!("http://{address}"), home.path("records.jsonl"));
+    fs::write(&file, "").unwrap();
+    for (words, source) in [
+        (&["status", "--prometheus", &url, "--token-file", "token"][..], "--prometheus"),
+        (&["record", "--demo", "--duration", "0"], "--demo"),
+        (&[file.to_str().unwrap()], "--follow"),
+    ] {
+        let told = home.run(&[words, &["--device", "0"]].concat()).stderr;
+        assert!(told.contains(&format!("--device is ignored with {source}")), "{told}");
+    }
+}

@@ -158,6 +158,23 @@ fn a_process_watched_by_pid_gets_a_bundle_if_it_is_oom_killed() {
 }
 
 #[test]
+fn a_process_that_outlives_another_s_oom_kill_is_not_taken_for_its_victim() {
+    let job = Job::new("");
+    let watched = Running(Command::new("sleep").arg("60").spawn().unwrap());
+    let mut command = job.tool(&format!("record --sink sink --interval 0.2 --pid {}", watched.0.id()));
+    let mut recorder = Running(command.stderr(Stdio::null()).spawn().unwrap());
+    wait_for("a sample", || job.records("sample").pop());
+    job.write("cgroup/memory.events", "oom_kill 1\n");
+    let before = job.records("sample").len();
+    wait_for("later samples", || (job.records("sample").len() > before + 10).then_some(()));
+    // Collected at once, as by a shell, so that nobody else learns how it ended.
+    signal(watched.0.id(), Signal::TERM);
+    drop(watched);
+    wait_for("the recording's end", || recorder.0.try_wait().unwrap());
+    assert_eq!(job.endings(Path::new("sink")), [Value::Null; 0]);
+}
+
+#[test]
 fn the_package_s_own_bundles_get_a_post_mortem() {
     let report = |bundle: &str| Job::new("").run(&["report", corpus(bundle).to_str().unwrap()]).stdout;
     assert_has(&report("oom/cuda"), &["it asked for 2.0 GiB with 1017 MiB free", "smaller batch"]);

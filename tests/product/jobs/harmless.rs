@@ -38,6 +38,47 @@ sys.exit(3)",
 }
 
 #[test]
+fn a_project_s_modules_may_have_the_names_of_those_that_the_probe_uses() {
+    for (folder, search_path) in [(".", "none"), ("own", "own")] {
+        let job = Job::new("import json, resource, select\nprint(json.MARK, resource.MARK, select.MARK)");
+        for name in ["json.py", "resource/__init__.py", "select.py"] {
+            job.write(&format!("{folder}/{name}"), "MARK = 'mine'");
+        }
+        // Some builds of Python have `resource` or `select` built in, and fail either way.
+        assert_unchanged(&job, search_path);
+    }
+}
+
+#[test]
+fn the_probe_leaves_no_module_loaded_but_itself_and_threading() {
+    let listing =
+        "print(*(name for name in sys.modules if name[0] != '_' and name not in sys.builtin_module_names))";
+    let job = Job::new("");
+    job.write("job.py", &format!("import sys\n{listing}"));
+    let bare = job.finish("--no-probe").stdout;
+    let watched = job.finish("--trace-allocations").stdout;
+    let own = ["sitecustomize", "stormlog_probe", "threading"];
+    let known: Vec<_> = bare.split_whitespace().chain(own).collect();
+    assert!(watched.contains("stormlog_probe"));
+    assert_eq!(watched.split_whitespace().find(|name| !known.contains(name)), None);
+}
+
+#[test]
+fn a_callback_and_its_children_have_the_job_s_signal_mask() {
+    let job = Job::new(
+        "import torch, stormlog_probe
+masks = []
+def note(*_): masks.append(signal.pthread_sigmask(signal.SIG_BLOCK, []))
+stormlog_probe.on_alert(note); stormlog_probe.on_cleanup(note)
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+torch.hold(0, 70); recorded('Performed standard')
+print(len(masks) > 1, {kind.name for mask in masks for kind in mask})",
+    );
+    let finished = job.finish("--auto-cleanup");
+    assert_eq!(finished.stdout, "True {'SIGUSR1'}\n", "{finished:?}");
+}
+
+#[test]
 fn errors_forks_and_blocked_signals_are_as_without_the_probe() {
     let job = Job::new(
         "import multiprocessing
@@ -59,16 +100,19 @@ if __name__ == '__main__':
 #[test]
 fn a_timeout_that_strikes_inside_the_probe_still_reaches_the_job() {
     let job = Job::new(
-        "import stormlog_probe
-def expire(*_): raise TimeoutError
-signal.signal(signal.SIGALRM, expire)
-for _ in range(100):
+        "import functools, stormlog_probe
+def expire(*unused): del unused; raise TimeoutError
+class Timer: __call__ = expire
+def once(*_): signal.signal(signal.SIGALRM, signal.SIG_IGN); raise InterruptedError
+def work():
+    while signal.getitimer(signal.ITIMER_REAL)[0]:
+        with stormlog_probe.phase('step'): pass
+for handler in [expire, functools.partial(expire, 'why'), Timer(), Timer().__call__, once] * 50:
+    signal.signal(signal.SIGALRM, handler)
     try:
         signal.setitimer(signal.ITIMER_REAL, 0.001)
-        while signal.getitimer(signal.ITIMER_REAL)[0]:
-            with stormlog_probe.phase('step'): pass
-        time.sleep(1); sys.exit('the timeout was swallowed')
-    except TimeoutError: pass",
+        work(); time.sleep(1); sys.exit('the timeout was swallowed')
+    except (TimeoutError, InterruptedError): pass",
     );
     let finished = job.finish("");
     assert_eq!(finished.code, Some(0), "{finished:?}");
@@ -143,6 +187,22 @@ print(seen)",
 }
 
 #[test]
+fn a_batch_system_s_warnings_reach_the_job_and_spare_the_recorder() {
+    let job = Job::new(
+        "for kind in (signal.SIGALRM, signal.SIGXCPU): signal.signal(kind, lambda kind, _: touch(str(kind)))
+touch('ready'); wait(str(int(signal.SIGXCPU))); sys.exit(7)",
+    );
+    let mut recorder = Running(job.launch("").spawn().unwrap());
+    job.wait_for_file("ready");
+    job.wait_for_run("running");
+    for warning in [Signal::ALARM, Signal::XCPU] {
+        signal(recorder.0.id(), warning);
+        job.wait_for_file(&warning.as_raw().to_string());
+    }
+    assert_eq!(recorder.0.wait().unwrap().code(), Some(7));
+}
+
+#[test]
 fn the_printed_probe_does_nothing_outside_run_and_starts_once_inside() {
     let job = Job::new(
         "import own_copy as probe
@@ -192,6 +252,23 @@ fn a_batch_job_runs_even_if_the_state_folder_cannot_be_written() {
     let finished = job.finish("");
     assert_eq!((&*finished.stdout, finished.code), ("ran\n", Some(0)));
     assert_has(&finished.stderr, &["cannot keep runs in", "XDG_STATE_HOME"]);
+}
+
+#[test]
+fn a_job_runs_and_can_be_found_if_its_folder_can_be_made_but_not_its_sink() {
+    let job = Job::new("raise MemoryError");
+    // As on a full disk, making folders works and the sink fails: here its paths are too long.
+    let mut state = job.path("state").into_os_string().into_string().unwrap();
+    while state.len() < 4048 {
+        state.push_str(if state.len().is_multiple_of(200) { "/d" } else { "d" });
+    }
+    let mut command = job.tool("run -- python3 job.py");
+    command.env("XDG_STATE_HOME", state);
+    let told = finish(command).stderr;
+    assert_has(&told, &["cannot keep runs in", "ran out of host memory"]);
+    assert!(!told.contains("--sink"), "{told}");
+    let hint = told.rsplit_once("stormlog-tui attach ").unwrap().1;
+    assert_has(&finish(job.tool(&format!("attach {hint}"))).stdout, &["ran out of host memory"]);
 }
 
 #[test]

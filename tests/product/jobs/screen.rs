@@ -138,3 +138,81 @@ fn an_earlier_run_s_oom_in_the_same_sink_is_not_this_run_s() {
     job.write("go", "");
     job.wait_for_run("ended");
 }
+
+#[test]
+fn a_terminated_recorder_closes_its_recording_and_tells_of_a_job_that_ends_with_it() {
+    for job_too in [false, true] {
+        let job = Job::new("wait('go'); touch('done')");
+        let mut screen = Pty::spawn(&job.launch(""), SIZE);
+        screen.wait_for("Probe connected");
+        let run = job.wait_for_run("running");
+        for name in &["recorder_pid", "job_pid"][..=usize::from(job_too)] {
+            signal(run[name].as_u64().unwrap() as u32, Signal::TERM);
+        }
+        let run = job.wait_for_run(if job_too { "ended" } else { "lost" });
+        assert_eq!(run["verdict"].is_string(), job_too, "{run}");
+        assert_eq!(job.records("stop").len(), job.records("start").len());
+        let record = std::fs::read(format!("{}/run.json", run["folder"].as_str().unwrap())).unwrap();
+        let record: serde_json::Value = serde_json::from_slice(&record).unwrap();
+        let private = std::path::Path::new(record["private"].as_str().unwrap());
+        wait_for("its sockets to go", || (!private.exists()).then_some(()));
+        if !job_too {
+            job.write("go", "");
+            job.wait_for_file("done");
+        }
+    }
+}
+
+#[test]
+fn a_hook_that_the_recorder_has_too_is_not_called_again_by_a_plain_dashboard() {
+    for (own, callers) in [("", "recorder\n"), ("--on-alert true", "dashboard\n")] {
+        let job = Job::new("import torch\ntorch.hold(1, 1); wait('seen'); torch.hold(1, 70); wait('go')");
+        let hook = "on_alert = 'grep -q cuda:1 && echo $WHO >>calls; true'";
+        job.write("config/stormlog-tui/config.toml", hook);
+        let mut screen = Pty::spawn(job.tool("").env("WHO", "dashboard"), SIZE);
+        let mut recorder = Running(job.launch(own).env("WHO", "recorder").spawn().unwrap());
+        screen.wait_for("cuda:1");
+        job.write("seen", "");
+        screen.wait_for("70.0 GiB");
+        job.wait_for_file("calls");
+        job.write("go", "");
+        recorder.0.wait().unwrap();
+        screen.send("q");
+        screen.wait_exit();
+        assert_eq!(std::fs::read_to_string(job.path("calls")).unwrap(), callers);
+    }
+}
+
+#[test]
+fn two_runs_in_one_sink_are_each_relayed_once() {
+    let job = Job::new(
+        "import stormlog_probe
+def relayed(text): until(lambda: text in open('relayed').read())
+relayed(f'pid {os.getpid()}')
+with stormlog_probe.phase(f'in {os.getpid()}'): relayed(f'in {os.getpid()}')",
+    );
+    let mut relay = job.tool("record --stdout --relay --backend cpu");
+    let _relay = Running(relay.stdout(std::fs::File::create(job.path("relayed")).unwrap()).spawn().unwrap());
+    for _ in 0..2 {
+        assert_eq!(job.finish("").code, Some(0));
+    }
+    // Runs are picked up in order, so once this one is relayed, both of the others are followed.
+    assert_eq!(finish(job.tool("run --interval 0.05 -- python3 job.py")).code, Some(0));
+    let relayed = |kind: &str| {
+        std::fs::read_to_string(job.path("relayed")).unwrap().matches(&format!(":\"{kind}\"")).count()
+    };
+    wait_for("every end", || (relayed("stop") >= 3).then_some(()));
+    assert_eq!(relayed("phase_enter"), 3);
+}
+
+#[test]
+fn the_dashboard_opens_on_a_run_that_the_state_folder_has_no_room_for() {
+    let job = Job::new("wait('go')");
+    job.write("state", "a file in the way");
+    let mut screen = Pty::spawn(&job.launch(""), SIZE);
+    screen.wait_for("Probe connected");
+    job.write("go", "");
+    screen.wait_for("finished");
+    screen.send("q");
+    screen.wait_for_bytes("stormlog-tui attach /");
+}

@@ -3,7 +3,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::format::probe::Body;
 use crate::format::probe::tests::{damaged, read_all};
-use crate::model::{Device, DeviceUse, EventKind, Reading};
+use crate::model::{Bytes, Device, DeviceUse, EventKind, Reading};
 use crate::testing::{at, origin, seeded};
 
 fn roster() -> Roster {
@@ -47,6 +47,12 @@ fn sample(roster: &mut Roster, second: f64, reserved: u64, peak: u64) -> Event {
 fn written(roster: &mut Roster) -> Vec<Event> {
     let events = |update| if let Update::Events { events, .. } = update { events } else { Vec::new() };
     roster.out.drain(..).flat_map(events).collect()
+}
+
+/// The types of the events that one tick of the driver gives.
+fn kinds(roster: &mut Roster, second: u64) -> Vec<String> {
+    tick(roster, second);
+    written(roster).iter().map(|event| event.kind.name().to_owned()).collect()
 }
 
 fn on_cards(roster: &mut Roster, cards: &[i32]) {
@@ -95,10 +101,6 @@ fn a_peak_is_of_this_interval_only_if_the_counter_moved() {
 #[test]
 fn cards_show_while_no_probe_accounts_for_the_job_and_then_stop() {
     let mut roster = roster();
-    let kinds = |roster: &mut Roster, second| {
-        tick(roster, second);
-        written(roster).iter().map(|event| event.kind.name().to_owned()).collect::<Vec<_>>()
-    };
     assert!(kinds(&mut roster, 1).is_empty());
     assert_eq!(kinds(&mut roster, 3), ["start", "sample", "sample"]);
     connect(&mut roster, Some("ab1"));
@@ -106,6 +108,32 @@ fn cards_show_while_no_probe_accounts_for_the_job_and_then_stop() {
     sample(&mut roster, 3.5, 60, 30);
     assert_eq!(kinds(&mut roster, 4), ["stop"]);
     assert!(kinds(&mut roster, 5).is_empty());
+}
+
+#[test]
+fn a_card_that_the_job_has_left_is_no_longer_the_job_s() {
+    let mut roster = roster();
+    roster.hello(1, 100, 1, &BTreeMap::new(), Duration::ZERO);
+    on_cards(&mut roster, &[1]);
+    assert_eq!(kinds(&mut roster, 3), ["start", "sample"]);
+    on_cards(&mut roster, &[]);
+    assert_eq!(kinds(&mut roster, 4), ["stop"]);
+    assert!(kinds(&mut roster, 5).is_empty());
+}
+
+#[test]
+fn a_probe_that_has_left_no_longer_accounts_for_its_card() {
+    let mut roster = roster();
+    tick(&mut roster, 1);
+    connect(&mut roster, Some("ab1"));
+    roster.members.get_mut(&1).unwrap().pid = 101;
+    sample(&mut roster, 1.1, 60, 30);
+    on_cards(&mut roster, &[1]);
+    assert!(kinds(&mut roster, 3).is_empty());
+    roster.disconnected(1);
+    roster.dismiss(|_| false);
+    on_cards(&mut roster, &[1]);
+    assert_eq!(kinds(&mut roster, 4), ["stop", "start", "sample"]);
 }
 
 proptest! {
