@@ -145,7 +145,7 @@ impl Roster {
             standing.fullness += if Some(series.id) == self.automatic { 10 } else { 0 };
             let risk = standing.severity.map(|_| standing.danger());
             let is_a_jobs = series.reading.allocated.is_some() && origin.session.name() != own_session;
-            let kind = (origin.device.pool == Pool::Device, origin.device.id >= 0, is_a_jobs);
+            let kind = (origin.device.pool == Pool::Device, !origin.device.is_host(), is_a_jobs);
             (series.latest.is_some(), risk, kind, standing.fullness)
         };
         shown.iter().rev().max_by_key(weight).map(|series| series.id)

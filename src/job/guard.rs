@@ -85,7 +85,7 @@ impl Vigil {
         for update in updates {
             let Update::Events { events, .. } = update else { continue };
             let of_the_tree =
-                |event: &&Event| event.origin.device.pool == Pool::Device && event.origin.device.id < 0;
+                |event: &&Event| event.origin.device.pool == Pool::Device && event.origin.device.is_host();
             self.origin =
                 events.iter().find(of_the_tree).map(|event| Arc::clone(&event.origin)).or(self.origin.take());
             self.history.extend(events.iter().cloned());

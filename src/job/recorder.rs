@@ -19,9 +19,7 @@ use super::remote::{self, Question, Status, Taken};
 use super::trim;
 use super::watch::{self, Input, Outcome, Watch};
 use crate::config::Settings;
-use crate::model::{
-    Alert, CleanupLevel, CleanupOutcome, FindingKind, JobState, Process, Severity, Timestamp,
-};
+use crate::model::{Alert, CleanupLevel, CleanupOutcome, JobState, Process, Timestamp};
 use crate::output::bundle::Shelf;
 use crate::output::hooks::Hooks;
 use crate::output::sink;
@@ -181,10 +179,7 @@ impl Recorder {
         self.session.review();
         let verdict = self.session.read(|tracked| {
             let findings = tracked.analyst.findings().iter();
-            let fatal = findings.filter(|found| {
-                matches!(found.kind, FindingKind::Oom | FindingKind::Died)
-                    && found.severity == Severity::Critical
-            });
+            let fatal = findings.filter(|found| found.is_fatal());
             fatal.min_by_key(|found| found.time).map(|found| found.message.clone())
         });
         self.session.close(CLOSING);

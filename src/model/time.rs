@@ -88,10 +88,14 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         "d" | "day" | "days" => 86_400.0,
         _ => return Err(explain(format!("`{}` is not a time", text.trim()))),
     };
-    if number * scale > LONGEST || text.len() > 64 {
-        return Err(explain(format!("`{}` is too long", text.trim())));
+    let too_long = || Err(explain(format!("`{}` is too long", text.trim())));
+    if text.len() > 64 {
+        return too_long();
     }
     let remainder = if more.is_empty() { Duration::ZERO } else { parse_duration(more)? };
+    if number * scale + remainder.as_secs_f64() > LONGEST {
+        return too_long();
+    }
     Ok(Duration::from_secs_f64(number * scale) + remainder)
 }
 
@@ -125,7 +129,7 @@ mod tests {
         {
             assert_eq!(parse_duration(text), Ok(Duration::from_millis(ms)), "{text}");
         }
-        for text in ["", "fast", "-1", "5 parsecs", "1 2", "99999999d", "nan"] {
+        for text in ["", "fast", "-1", "5 parsecs", "1 2", "99999999d", "3000d 3000d", "nan"] {
             assert!(parse_duration(text).is_err(), "{text}");
         }
     }

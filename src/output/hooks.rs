@@ -55,6 +55,6 @@ impl Hooks {
 
     /// A sentence for each hook that has missed alerts. They are reported as warnings too.
     pub fn losses(&self) -> Vec<String> {
-        self.0.iter().filter_map(|queue| queue.loss()).collect()
+        self.0.iter().filter_map(|(_, queue)| queue.loss()).collect()
     }
 }

@@ -107,7 +107,7 @@ impl Tracked {
 
 /// What a cleanup can give back: the allocator's pool, or the working set on a host.
 fn held(series: &Series) -> Option<Bytes> {
-    let pool = series.reading.pool().filter(|_| series.origin.device.id >= 0);
+    let pool = series.reading.pool().filter(|_| !series.origin.device.is_host());
     pool.or(series.reading.pressing())
 }
 

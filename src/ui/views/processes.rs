@@ -56,7 +56,7 @@ fn selected_process(canvas: &mut Canvas, mut area: Rect, process: &Process) {
     let mut shown = state.roster.in_order.iter().map(|&id| tracked.store.series(id));
     let charted = match process.devices.first() {
         Some(device) => shown.find(|series| series.origin.device.label() == device.label),
-        None => shown.find(|series| series.origin.device.id < 0),
+        None => shown.find(|series| series.origin.device.is_host()),
     };
     if let Some(series) = charted.filter(|_| area.width >= 130) {
         let width = area.width * 3 / 5;

@@ -149,7 +149,7 @@ fn sensors<'c>(rows: &[&Series]) -> Columns<'c> {
                     Line::styled(format!("{value}{unit}"), canvas.theme.muted)
                 }
                 Some(value) => format!("{value}{unit}").into(),
-                None if series.origin.device.id < 0 => Line::default(),
+                None if series.origin.device.is_host() => Line::default(),
                 None => Line::styled(UNKNOWN, canvas.theme.muted),
             }
         });

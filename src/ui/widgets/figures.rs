@@ -151,8 +151,7 @@ fn whole_run(canvas: &Canvas, series: &Series, entries: &mut Entries) {
         }
     }
     let Some(totals) = series.totals else { return };
-    let share = series.latest.and_then(|latest| totals.peak.share_of(latest.limit?));
-    let share = share.map(|share| format!(" {:>5}", text::percent(Some(share))));
+    let share = series.peak_share().map(|share| format!(" {:>5}", text::percent(Some(share))));
     entries.add(6, "peak", totals.peak.to_string() + &share.unwrap_or_default());
     entries.add(13, "average", totals.average().to_string());
     entries.add(14, "minimum", totals.minimum.to_string());

@@ -14,7 +14,7 @@ pub fn of<'a>(canvas: &Canvas<'a, '_>, series: &Series) -> Vec<Holder<'a>> {
     let device = &series.origin.device;
     let holding = |process: &'a Process| match device.pool {
         Pool::Shm => None,
-        _ if device.id < 0 => Some((process, Some(process.pss.or(process.rss)?))),
+        _ if device.is_host() => Some((process, Some(process.pss.or(process.rss)?))),
         _ if series.reading.allocated.is_some() => None,
         _ => process.devices.iter().find(|held| held.device_id == device.id).map(|held| (process, held.used)),
     };
