@@ -5,9 +5,10 @@ mod log;
 mod phases;
 mod series;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
+
+use foldhash::{HashMap, HashMapExt};
 
 pub use history::{Column, Extent, Point};
 pub use log::{Cursor, EventBatch, EventLog, Logged};

@@ -13,6 +13,7 @@ use self::filter::Filter;
 use super::inputs::{self, Progress};
 use super::{Command, Exit, Usage, print};
 use crate::config::Settings;
+use crate::format::decode::Detail;
 use crate::model::text::{count, grouped};
 use crate::model::{Event, Identity, SessionSummary, SkippedLine, SourceState, Timestamp};
 use crate::output::export::{self, Exporter, Format};
@@ -114,7 +115,7 @@ fn convert(
     let (sender, updates) = mpsc::sync_channel(4);
     let reading = std::thread::spawn(move || {
         let nobody = SessionSummary::begin("unknown", -1, Identity::default(), Timestamp::now());
-        follow::read(&paths, &Feed::new(nobody, move |updates| drop(sender.send(updates))))
+        follow::read(&paths, &Feed::new(nobody, move |updates| drop(sender.send(updates))), Detail::Whole)
     });
     let progress = Progress::new();
     for update in updates.into_iter().flatten() {

@@ -6,7 +6,7 @@ use super::record::{self, Fields};
 pub use super::record::{Defaults, Origins};
 use super::shapes::Shapes;
 use super::{limits, python};
-use crate::model::{Event, SkippedLine};
+use crate::model::{Event, Metadata, SkippedLine};
 
 /// How many skipped lines a batch describes.
 const EXAMPLES: usize = 10;
@@ -35,9 +35,18 @@ impl Batch {
     }
 }
 
+/// How much of a routine event is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    Whole,
+    /// All but its metadata, which is most of a line and which no analysis reads.
+    Figures,
+}
+
 /// Decodes on one thread. It gets faster as it meets lines.
 pub struct Decoder {
     origins: Origins,
+    detail: Detail,
     shapes: Option<Shapes>,
     /// How many events the last batch had.
     expected: usize,
@@ -45,7 +54,11 @@ pub struct Decoder {
 
 impl Decoder {
     pub fn new(origins: Origins) -> Self {
-        Self { origins, shapes: Some(Shapes::default()), expected: 0 }
+        Self { origins, detail: Detail::Whole, shapes: Some(Shapes::default()), expected: 0 }
+    }
+
+    pub fn keeping(self, detail: Detail) -> Self {
+        Self { detail, ..self }
     }
 
     /// A decoder that learns nothing, for a line or two.
@@ -115,10 +128,15 @@ impl Decoder {
             return Err(limits::deep_nesting().into());
         }
         if let Some(fields) = record::members(line)
-            && let Ok(decoded) = record::decode(&fields, defaults, &self.origins)
+            && let Ok(mut decoded) = record::decode(&fields, defaults, &self.origins)
         {
+            let is_routine = decoded.event.kind.is_routine() && decoded.event.severity.is_none();
+            let detail = if is_routine { self.detail } else { Detail::Whole };
+            if detail == Detail::Figures {
+                decoded.event.metadata = Metadata::default();
+            }
             if let Some(shapes) = self.shapes_for(defaults) {
-                shapes.learn(line.trim_ascii_end(), &fields, &decoded);
+                shapes.learn(line.trim_ascii_end(), &fields, &decoded, detail);
             }
             events.push(decoded.event);
             return Ok(());

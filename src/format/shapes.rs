@@ -14,6 +14,7 @@ use foldhash::HashMap;
 
 use self::scalar::{Kind, Scalar};
 use self::trie::Trie;
+use super::decode::Detail;
 use super::limits;
 use super::record::{Decoded, Defaults, Fields, time_from_seconds};
 use crate::model::{Bytes, Event, Extras, Metadata, Origin, Timestamp, stable_hash};
@@ -60,7 +61,7 @@ struct Shape {
     /// The latest event of this shape, as far as its shared parts go.
     model: Event,
     derives_free: bool,
-    /// Where the metadata lies, if it holds changing values.
+    /// Where the metadata lies, if it holds changing values and is kept.
     metadata: Option<[Place; 2]>,
 }
 
@@ -127,7 +128,7 @@ impl Shapes {
     }
 
     /// Takes note of a record that [`Self::read`] has just passed over. `json` is its whole text.
-    pub fn learn(&mut self, json: &str, fields: &Fields<'_>, decoded: &Decoded) {
+    pub fn learn(&mut self, json: &str, fields: &Fields<'_>, decoded: &Decoded, detail: Detail) {
         if self.origins.len() >= MAX_ORIGINS {
             self.origins.clear();
         }
@@ -141,7 +142,8 @@ impl Shapes {
             if let Some((shape, gaps)) = learn::shape(json, fields, decoded)
                 && self.trie.insert(json.as_bytes(), &gaps, self.known.len())
             {
-                self.known.push(shape);
+                let metadata = shape.metadata.filter(|_| detail == Detail::Whole);
+                self.known.push(Shape { metadata, ..shape });
             }
         }
     }

@@ -21,6 +21,7 @@ use self::roots::Roots;
 use self::tail::Stamp;
 use self::watch::Watch;
 use super::{Feed, Source};
+use crate::format::decode::Detail;
 use crate::model::SourceState;
 
 const STARTING: SourceState = SourceState::Loading { done: 0, total: None };
@@ -48,7 +49,7 @@ impl Follow {
         Self { paths, manner: Manner::Tail, reading: None }
     }
 
-    /// Reads the paths as [`read`] does, and then is `Ended` or `Failed`. The receiver hangs up at
+    /// Reads the paths' figures as [`read`] does, and then is `Ended` or `Failed`. The receiver hangs up at
     /// about that moment, so that the caller need not wake for every batch.
     pub fn once(paths: Vec<PathBuf>) -> (Self, mpsc::Receiver<()>) {
         let (reading, end) = mpsc::channel();
@@ -63,7 +64,7 @@ impl Source for Follow {
             if manner != Manner::Once {
                 return follow(&paths, feed, manner == Manner::Tail);
             }
-            read(&paths, feed)?;
+            read(&paths, feed, Detail::Figures)?;
             feed.status(&name_of(&paths), SourceState::Ended);
             drop(reading);
             Ok(())
@@ -73,9 +74,9 @@ impl Source for Follow {
 
 /// Reads everything that the paths hold now, on this thread. A path that is missing, or that
 /// holds no record, is an error.
-pub fn read(paths: &[PathBuf], feed: &Feed) -> Result<(), String> {
+pub fn read(paths: &[PathBuf], feed: &Feed, detail: Detail) -> Result<(), String> {
     let (streams, files): (Vec<_>, Vec<_>) = paths.iter().cloned().partition(|path| stream::is_stream(path));
-    let mut reader = Reader::new(Outlet::new(feed.clone(), name_of(paths)), Age::Final);
+    let mut reader = Reader::new(Outlet::new(feed.clone(), name_of(paths)), Age::Final, detail);
     let mut roots = Roots::new(&files);
     roots.all_exist()?;
     roots.pass(&mut reader, None);
@@ -102,7 +103,7 @@ fn follow(paths: &[PathBuf], feed: &Feed, notified: bool) -> Result<(), String> 
     let (mut streams, files): (Vec<_>, Vec<_>) =
         paths.iter().cloned().partition(|path| stream::is_stream(path));
     let follow_stream = |path: &Path, name: String, feed: &Feed| {
-        let mut reader = Reader::new(Outlet::new(feed.clone(), name), Age::History);
+        let mut reader = Reader::new(Outlet::new(feed.clone(), name), Age::History, Detail::Whole);
         stream::read(path, &mut reader).map(|()| reader.outlet.set_state(SourceState::Ended))
     };
     // A stream blocks, so each has a thread. With no files to watch, one of them has this one.
@@ -114,7 +115,7 @@ fn follow(paths: &[PathBuf], feed: &Feed, notified: bool) -> Result<(), String> 
     if let Some(path) = own_stream {
         return follow_stream(&path, name_of(paths), feed);
     }
-    let mut reader = Reader::new(Outlet::new(feed.clone(), name_of(paths)), Age::History);
+    let mut reader = Reader::new(Outlet::new(feed.clone(), name_of(paths)), Age::History, Detail::Whole);
     let (mut roots, mut watch) = (Roots::new(&files), Watch::new(notified));
     let mut changed = None;
     while !feed.is_closed() {

@@ -129,13 +129,15 @@ proptest! {
     fn the_fast_decoder_equals_the_plain_one(
         (line, changed) in (0..LINES.len()).prop_flat_map(|line| (Just(line), prop::collection::vec(mutated(LINES[line].clone()), 6))),
         other in 0..LINES.len(),
+        detail in prop::sample::select(vec![Detail::Whole, Detail::Figures]),
         end in prop::sample::select(vec!["\n", "\r\n", "\n\n", " \n[rank0]:"]),
     ) {
         // A line is met three times before its shape and origin are both known.
         let order = [&LINES[line]; 2].into_iter().chain([&LINES[other]; 2]).chain(&changed).chain(&changed).chain(&changed).chain([&LINES[line]]);
         let text: Vec<u8> = order.flat_map(|line| [line, end.as_bytes()].concat()).collect();
         let defaults = Defaults::new("test");
-        prop_assert_eq!(Decoder::new(Origins::default()).decode(&text, &defaults), Decoder::plain().decode(&text, &defaults));
+        let [fast, plain] = [Decoder::new(Origins::default()), Decoder::plain()].map(|decoder| decoder.keeping(detail).decode(&text, &defaults));
+        prop_assert_eq!(fast, plain);
     }
 
     #[test]
@@ -146,6 +148,19 @@ proptest! {
             prop_assert_eq!(figures(&again), figures(&event));
         }
     }
+}
+
+#[test]
+fn figures_alone_cost_only_the_metadata_of_routine_events() {
+    let text = [corpus("jsonl/cuda-phases.jsonl"), corpus("jsonl/cuda-degraded.jsonl")].concat();
+    let [whole, brief] = [Detail::Whole, Detail::Figures].map(|detail| {
+        Decoder::new(Origins::default()).keeping(detail).decode(&text, &Defaults::new("test")).events
+    });
+    let without = |event: Event| {
+        if event.kind.is_routine() { Event { metadata: Metadata::default(), ..event } } else { event }
+    };
+    assert_ne!(whole, brief);
+    assert_eq!(whole.into_iter().map(without).collect::<Vec<_>>(), brief);
 }
 
 #[test]

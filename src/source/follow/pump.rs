@@ -5,7 +5,7 @@ use std::io;
 // Not parking_lot's: they yield the core while they spin, which on a busy node costs a time slice.
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
-use crate::format::decode::{Batch, CUT_SHORT, Decoder, Defaults, Origins};
+use crate::format::decode::{Batch, CUT_SHORT, Decoder, Defaults, Detail, Origins};
 use crate::format::lines::{BLOCK, Block, Lines};
 
 /// The cores of a training node have other work, and the store takes events on one thread anyway.
@@ -18,14 +18,19 @@ pub type Take<'a> = dyn FnMut(Batch) -> bool + Send + 'a;
 
 pub struct Pump {
     pub origins: Origins,
+    detail: Detail,
     /// Kept from file to file, with the shapes that they have learnt.
     workers: Vec<(Decoder, Block)>,
 }
 
 impl Pump {
-    pub fn new() -> Self {
+    pub fn new(detail: Detail) -> Self {
         let origins = Origins::default();
-        Self { workers: vec![(Decoder::new(origins.clone()), Block::default())], origins }
+        Self {
+            workers: vec![(Decoder::new(origins.clone()).keeping(detail), Block::default())],
+            origins,
+            detail,
+        }
     }
 
     /// Decodes what follows the last line end. The error says that it is half a record.
@@ -61,7 +66,9 @@ impl Pump {
         }
         if self.workers.len() == 1 {
             let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
-            self.workers.resize_with(threads, || (Decoder::new(self.origins.clone()), Block::default()));
+            self.workers.resize_with(threads, || {
+                (Decoder::new(self.origins.clone()).keeping(self.detail), Block::default())
+            });
         }
         let shared = Shared {
             intake: Mutex::new(Intake { lines, next: 0, end: None }),

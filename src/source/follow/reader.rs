@@ -10,7 +10,7 @@ use rustix::process::{Resource, getrlimit};
 use super::outlet::Outlet;
 use super::pump::Pump;
 use crate::format::bundle::Failure;
-use crate::format::decode::Batch;
+use crate::format::decode::{Batch, Detail};
 use crate::format::input::EXPECTED;
 use crate::model::{Event, Origin, Pool, SessionId, SkippedLine, Timestamp};
 
@@ -81,11 +81,11 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(outlet: Outlet, age: Age) -> Self {
+    pub fn new(outlet: Outlet, age: Age, detail: Detail) -> Self {
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let spare_descriptors = if age == Age::Final { 0 } else { (limit / 8).min(64) as usize };
         Self {
-            pump: Pump::new(),
+            pump: Pump::new(detail),
             outlet,
             age,
             spare_descriptors,

@@ -74,7 +74,7 @@ impl Stepped {
         let updates = Arc::new(Mutex::new(Vec::new()));
         let sink = Arc::clone(&updates);
         let outlet = Outlet::new(feed(move |more| sink.lock().extend(more)), "test".to_owned());
-        Self { roots: Roots::new(&[path]), reader: Reader::new(outlet, Age::History), updates }
+        Self { roots: Roots::new(&[path]), reader: Reader::new(outlet, Age::History, Detail::Whole), updates }
     }
 
     fn pass(&mut self) -> Vec<Update> {
