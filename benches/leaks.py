@@ -60,6 +60,20 @@ class Run:
         marks = self.job["marks"]
         return bool(marks == "fresh" or (marks == "stale" and self.job["step_seconds"] >= 10))
 
+    @property
+    def has_twin(self) -> bool:
+        """A leak in another phase would give the same memory at every phase's edges.
+
+        A lone rank that leaks from its first step has no healthy steps to be compared with, so
+        its leak hides in any phase that moves a fixed amount: gradients, or an unvarying batch.
+        """
+        job, leak = self.job, self.job["leak"]
+        if job["ranks"] > 1 or leak.get("from_step") != 0:
+            return False
+        if job["jitter"] == 0:
+            return bool(leak["phase"] != "log")
+        return bool(job["layered"] and leak["phase"] in ("backward", "optimizer"))
+
     def slope_flags(self, threshold: float) -> bool:
         return any(rank["slope_weight"] > threshold for rank in self.innocent)
 
@@ -158,6 +172,8 @@ def seeded_rows(bench: Bench, threshold: float) -> Iterator[Row]:
 
     phased = [run for run in leaking if run.phases_span_samples]
     yield phase_row("Right phase, where phases span several samples", phased, target=True)
+    telling = [run for run in phased if not run.has_twin]
+    yield phase_row("... where no other phase's leak would look the same", telling)
     yield phase_row("... in jobs of several ranks", [r for r in phased if r.job["ranks"] > 1])
     yield phase_row("... in jobs of one rank", [r for r in phased if r.job["ranks"] == 1])
     yield phase_row("... in runs of make_capture.py", [r for r in captures if r.job["leak"]])
