@@ -117,6 +117,12 @@ impl Analyst {
         }
     }
 
+    /// The bytes a second by which the floor climbs, where that is too brief or too small to call a leak.
+    pub fn unjudged_rise(&self, series: SeriesId) -> Option<f64> {
+        let climb = self.watches.get(series.0)?.trend.climb()?;
+        (self.outlook(series) == Outlook::Unknown).then(|| climb.growth.rate())
+    }
+
     /// The worst alert that is up for the series.
     pub fn alert_state(&self, series: SeriesId) -> Option<Severity> {
         self.watches.get(series.0)?.alert_state()

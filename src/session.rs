@@ -142,6 +142,11 @@ impl TrackerSession {
         Ok(())
     }
 
+    /// How many running jobs get changed thresholds too.
+    pub(crate) fn recorders(&self) -> usize {
+        self.core.controls.iter().map(|control| control.recorders()).sum()
+    }
+
     /// Opens a phase, which lasts until the value is dropped. Phases nest within a thread.
     pub fn phase(&self, name: &str) -> Phase<'_> {
         Phase::enter(&self.core, name)

@@ -104,6 +104,11 @@ pub trait Control: Send + Sync {
     /// Passes on what has changed in the thresholds. Returns at once.
     fn change_thresholds(&self, _before: &Thresholds, _after: &Thresholds) {}
 
+    /// How many recorders such a change reaches.
+    fn recorders(&self) -> usize {
+        0
+    }
+
     /// The fingerprints of the hooks that a recorder at the other end calls for a session's alerts.
     fn hooks_for(&self, _session: &SessionId) -> Vec<u64> {
         Vec::new()

@@ -189,7 +189,9 @@ impl Case<'_> {
             (None, _, None) => String::new(),
         };
         let outcome = if self.witnessed.recovered { ", and recovered" } else { "" };
-        format!("{who}{doubt} ran out of {memory}{place}{detail}{outcome}")
+        let ulimit = self.witnessed.address_limit.filter(|_| cause == Some(OomCause::Host));
+        let ulimit = ulimit.map(|limit| format!(", under a ulimit -v of {limit}")).unwrap_or_default();
+        format!("{who}{doubt} ran out of {memory}{place}{detail}{ulimit}{outcome}")
     }
 
     fn evidence(&self, cause: Option<OomCause>) -> Vec<String> {
@@ -198,7 +200,9 @@ impl Case<'_> {
         lines.extend(self.last_reading());
         lines.extend(self.witnessed.facts.iter().cloned());
         if let Some(limit) = self.witnessed.address_limit.filter(|_| cause == Some(OomCause::Host)) {
-            lines.push(format!("Its address space was limited to {limit} (RLIMIT_AS, ulimit -v)"));
+            lines.push(format!(
+                "Its address space was limited to {limit} (RLIMIT_AS, ulimit -v), which counts all that is mapped, not just what is in use"
+            ));
         }
         if let Some(holders) = self.holders() {
             let what =

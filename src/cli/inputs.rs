@@ -6,18 +6,35 @@ use std::time::Duration;
 use clap::{Arg, ArgMatches};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+use crate::job::{Run, Runs};
 use crate::source::follow;
 
 /// Work that ends sooner shows no progress.
 const QUIET: Duration = Duration::from_millis(400);
+/// The random end of a run's id. Anything shorter is more likely a mistyped path.
+const SHORTEST_ID: usize = 4;
 
 pub fn argument() -> Arg {
     let paths = Arg::new("PATH").num_args(1..).required(true).value_parser(clap::value_parser!(PathBuf));
-    paths.help("JSONL files, sinks, folders of them, exports or bundles; - is standard input")
+    paths.help("JSONL files, sinks, folders of them, exports, bundles, or a run's id; - is standard input")
 }
 
 pub fn paths(matches: &ArgMatches) -> Vec<PathBuf> {
-    matches.get_many("PATH").into_iter().flatten().cloned().collect()
+    let sink_of_run = |path: &Path| {
+        let name = path.to_str().filter(|name| name.len() >= SHORTEST_ID && !path.exists())?;
+        Some(Runs::of_user().ok()?.find(Some(name)).ok()?.sink())
+    };
+    let given = matches.get_many::<PathBuf>("PATH").into_iter().flatten();
+    given.map(|path| sink_of_run(path).unwrap_or_else(|| path.clone())).collect()
+}
+
+/// What a report calls its inputs. A run's folder, or the sink in it, goes by the job's command.
+pub fn title(paths: &[PathBuf]) -> String {
+    let run = match paths {
+        [path] => path.ancestors().take(2).find_map(|folder| Run::open(folder).ok()),
+        _ => None,
+    };
+    run.map_or_else(|| follow::name_of(paths), |run| format!("{} (run {})", run.command, run.id))
 }
 
 /// Refuses an output that would take the place of an input, or of something that is no file.

@@ -13,7 +13,7 @@ use crate::model::{Bytes, EventKind, Finding, Severity, SourceState};
 use crate::output::grid::Look;
 use crate::output::report::Report;
 use crate::session::{Tracked, TrackerSession};
-use crate::source::follow::{self, Follow};
+use crate::source::follow::Follow;
 use crate::system::atomic;
 
 /// Enough for the page's charts. Every figure is exact whatever this is.
@@ -106,11 +106,11 @@ fn produce(settings: &Settings, json: bool, page: Option<&Path>) -> anyhow::Resu
     let (printed, html, verdict) = load(settings)?.read(|tracked| {
         let findings = tracked.analyst.retrospect(&tracked.store);
         let report = Report {
-            name: follow::name_of(&settings.follow),
+            name: inputs::title(&settings.follow),
             store: &tracked.store,
             thresholds: &tracked.thresholds,
             findings: &findings,
-            phases: &|series| tracked.analyst.phases(series),
+            analyst: &tracked.analyst,
             skipped_lines: tracked.skipped_lines,
             skipped: &tracked.skipped,
             warnings: tracked.warnings().into_iter().chain(tracked.analyst.phase_warning()).collect(),

@@ -72,7 +72,13 @@ struct Loader<'a> {
 impl Loader<'_> {
     fn load(&mut self, flags: &[(&str, String)]) -> Result<Settings, ConfigError> {
         let document = Document::parse(self.text).map_err(|error| {
-            self.error("", Some(self.line_at(error.span())), error.message().trim().to_owned())
+            let reason = match error.message().trim() {
+                message if message.contains("must be quoted") => {
+                    "a value with a unit or letters needs quotes, as in warn = \"85%\""
+                }
+                message => message,
+            };
+            self.error("", Some(self.line_at(error.span())), reason.to_owned())
         })?;
         let mut settings = Settings::default();
         let launcher = settings.identity.clone();
@@ -272,7 +278,7 @@ mod tests {
             ("\nwarm = 3", ":2: warm: there is no such setting; did you mean `warn`?"),
             ("# note\n\nwarn = 97", ":3: warn: warn (97 %) is not below critical (95 %)"),
             ("interval = \"soon\"", ":1: interval: `soon` is not a number"),
-            ("ascii = true\nwarn = 80%", ":2: "),
+            ("ascii = true\nwarn = 80%", ":2: a value with a unit or letters needs quotes"),
             ("version = 2", "upgrade stormlog-tui"),
             ("[devices.x]\nsink = \"a\"", ":2: sink: this cannot be set for one device"),
         ] {

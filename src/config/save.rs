@@ -34,7 +34,7 @@ pub fn save_thresholds(path: &Path, before: &Thresholds, after: &Thresholds) -> 
     let folder = path.parent().map_or(Ok(()), std::fs::create_dir_all);
     folder
         .and_then(|()| atomic::write_private(path, |out| out.write_all(saved.as_bytes())))
-        .map_err(|error| explain(error.to_string()))
+        .map_err(|error| explain(format!("{}; pass --config with another path", atomic::cause(&error))))
 }
 
 fn put_thresholds(document: &mut DocumentMut, thresholds: &Thresholds) {

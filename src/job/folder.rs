@@ -226,6 +226,11 @@ impl Runs {
             [run] => Ok(run.clone()),
             [] => Err(match did_you_mean(name, runs.iter().map(|run| run.id.as_str())) {
                 Some(near) => format!("there is no run `{name}`; did you mean `{near}`?"),
+                None if Path::new(name).exists() => {
+                    format!(
+                        "`{name}` is not a run; open a recording with `stormlog-tui --follow` or `report`"
+                    )
+                }
                 None => format!("there is no run `{name}`; {hint}"),
             }),
             ref several => Err(format!("`{name}` fits {} runs; {hint}", several.len())),

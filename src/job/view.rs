@@ -333,6 +333,10 @@ impl Control for Shown {
         answer.flatten().map(|(bundle, sites, note)| Snapshot { bundle, sites, note })
     }
 
+    fn recorders(&self) -> usize {
+        self.live().len()
+    }
+
     fn change_thresholds(&self, before: &Thresholds, after: &Thresholds) {
         for Entry { run, thresholds, .. } in self.live() {
             let own = thresholds.as_ref().unwrap_or(before).with_changes(before, after);

@@ -8,15 +8,17 @@ mod text;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
 
 use jiff::tz::TimeZone;
 
-use crate::model::text::{count, percent, span};
-use crate::model::{
-    Finding, PhaseFigures, Pool, SeriesId, SessionStatus, Severity, SkippedLine, Thresholds, Timestamp,
-};
+use crate::analysis::Analyst;
+use crate::model::text::{count, percent, rate, span};
+use crate::model::{Finding, Outlook, Pool, SessionStatus, Severity, SkippedLine, Thresholds, Timestamp};
 use crate::store::{Series, SessionLog, Store};
 
+/// In a shorter run, a leak can pass for the start.
+const LONG_ENOUGH: Duration = Duration::from_mins(1);
 const DATE_AND_TIME: &str = "%Y-%m-%d %H:%M:%S";
 
 /// What a report is made from.
@@ -27,7 +29,7 @@ pub struct Report<'a> {
     pub thresholds: &'a Thresholds,
     /// The worst first.
     pub findings: &'a [Finding],
-    pub phases: &'a dyn Fn(SeriesId) -> Vec<PhaseFigures>,
+    pub analyst: &'a Analyst,
     pub skipped_lines: u64,
     pub skipped: &'a [SkippedLine],
     pub warnings: Vec<String>,
@@ -99,10 +101,25 @@ impl<'a> Report<'a> {
             format!("{} of its limit", percent(Some(share)))
         });
         let subject = series.origin.subject();
+        let open = self.open_question();
+        let and = open.as_ref().map(|open| format!(". {open}")).unwrap_or_default();
         (
-            doubt.map(|_| Severity::Info),
-            format!("No memory risk found{but}: {subject} peaked at {peak}, {share}"),
+            doubt.or(open).map(|_| Severity::Info),
+            format!("No memory risk found{but}: {subject} peaked at {peak}, {share}{and}"),
         )
+    }
+
+    /// Why a leak may have gone unseen, if one may.
+    fn open_question(&self) -> Option<String> {
+        let devices = || self.store.current().filter(|series| series.origin.device.pool == Pool::Device);
+        let rises = devices().filter_map(|series| Some((self.analyst.unjudged_rise(series.id)?, series)));
+        if let Some((rise, series)) = rises.max_by(|a, b| a.0.total_cmp(&b.0)) {
+            let subject = series.origin.subject();
+            return Some(format!("It takes a longer run to judge why {subject} rose by {}", rate(rise)));
+        }
+        (self.store.duration() < LONG_ENOUGH
+            && devices().any(|series| self.analyst.outlook(series.id) == Outlook::Unknown))
+        .then(|| "The run is too short to rule out a leak".to_owned())
     }
 
     /// How much there is: `8 ranks on 2 hosts`, `5,120 events`, and when.

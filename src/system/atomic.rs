@@ -20,10 +20,12 @@ pub fn write_private(path: &Path, produce: impl FnOnce(&mut dyn Write) -> io::Re
 
 /// The message for a file that could not be written.
 pub fn cannot_write(path: &Path, error: &io::Error) -> String {
-    // The error of a draft names that file, which would only confuse.
-    let cause = error.to_string();
-    let cause = cause.split(" at path ").next().unwrap_or_default();
-    format!("cannot write {}: {cause}; choose another path", path.display())
+    format!("cannot write {}: {}; choose another path", path.display(), cause(error))
+}
+
+/// An error without the name of the draft, which would only confuse.
+pub fn cause(error: &io::Error) -> String {
+    error.to_string().split(" at path ").next().unwrap_or_default().to_owned()
 }
 
 fn replace(path: &Path, mode: u32, produce: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {

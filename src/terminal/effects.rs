@@ -82,18 +82,23 @@ impl Effects {
         if let Err(error) = self.session.set_thresholds(thresholds.clone()) {
             return self.answer(Err(error.0));
         }
+        let applied = match self.session.recorders() {
+            0 => "thresholds applied".to_owned(),
+            jobs => format!("thresholds applied, also in {}", count(jobs as u64, "running job")),
+        };
         match (self.config_file.clone(), self.session.cleanup_unreachable()) {
             (Some(file), _) if save => self.later(move |_| {
                 Message::Done(
                     config::save_thresholds(&file, &before, &thresholds)
-                        .map(|()| format!("thresholds applied, and saved to {}", file.display())),
+                        .map(|()| format!("{applied}, and saved to {}", file.display()))
+                        .map_err(|why| format!("{applied}, but {why}")),
                 )
             }),
-            (None, _) if save => self.answer(Err(
-                "applied, but there is no home folder to save in; pass --config FILE".to_owned(),
-            )),
+            (None, _) if save => self.answer(Err(format!(
+                "{applied}, but there is no home folder to save in; pass --config FILE"
+            ))),
             _ if !switched => {
-                self.answer(Ok("thresholds applied; Ctrl-S in the editor also saves them".to_owned()));
+                self.answer(Ok(format!("{applied}; Ctrl-S in the editor also saves them")));
             }
             _ if !thresholds.auto_cleanup => self.answer(Ok("automatic cleanup is off".to_owned())),
             (_, Some(why)) => self.answer(Err(format!("automatic cleanup is on, but: {why}"))),

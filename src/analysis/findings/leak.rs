@@ -8,12 +8,15 @@ use crate::analysis::leak::Leak;
 use crate::analysis::life::Life;
 use crate::analysis::watch::Watch;
 use crate::model::text::{count, rate, span};
-use crate::model::{Bytes, Finding, FindingKind, Forecast, Severity};
+use crate::model::{Bytes, Finding, FindingKind, Forecast, Pool, Severity};
 use crate::store::Series;
 
 /// A forecast nearer than the first is critical, and one beyond the second is no risk.
 const IMMINENT: Duration = Duration::from_mins(2);
 const REMOTE: Duration = Duration::from_hours(14 * 24);
+
+/// A recorder ends within this time of its job.
+const LAST_WORDS: Duration = Duration::from_secs(10);
 
 pub(super) const RULE: Rule = Rule { weigh, write };
 
@@ -31,6 +34,7 @@ pub(super) fn write(case: &Case) -> Option<Finding> {
     let severity = match leak.forecast.map(|forecast| forecast.likely) {
         Some(left) if left < IMMINENT && watch.life == Life::Running => Severity::Critical,
         Some(left) if left > REMOTE => Severity::Info,
+        _ if is_beside_an_ended_job(case) => Severity::Info,
         _ => Severity::Warning,
     };
     Some(Finding {
@@ -41,6 +45,23 @@ pub(super) fn write(case: &Case) -> Option<Finding> {
         seconds_to_limit: leak.forecast.map(|forecast| forecast.likely.as_secs_f64().round()),
         ..case.finding(FindingKind::Leak, severity, leak.climb.onset.at, message(case.series, watch, leak))
     })
+}
+
+/// The whole machine's growth threatens a job only while that runs. If the job's own processes were
+/// measured too, their part in it is a finding of theirs.
+fn is_beside_an_ended_job(case: &Case) -> bool {
+    let machine = case.series;
+    let is_a_jobs = |other: &Series| {
+        let device = &other.origin.device;
+        device.pool == Pool::Device
+            && device.is_host()
+            && other.origin.host == machine.origin.host
+            && other.first_event <= machine.last_event
+            && machine.last_event.since(other.last_event) < LAST_WORDS
+    };
+    machine.origin.device.pool == Pool::Host
+        && case.watch.life == Life::Stopped
+        && case.store.all().iter().any(is_a_jobs)
 }
 
 /// `rank 3 is leaking 41.0 MiB/s in train / log_metrics: full in about 4 min (3 to 6)`.
@@ -104,7 +125,13 @@ fn evidence(case: &Case, leak: &Leak) -> Vec<String> {
         Some(limit) => format!("its recent peak is {} of {limit}", Bytes(case.watch.peaks.recent() as u64)),
         None => "the records give no limit, so there is no forecast".to_owned(),
     });
+    if case.series.origin.device.pool == Pool::Host {
+        evidence.push("that is all of the host's or container's memory, other programs' included".to_owned());
+    }
     match &leak.phase {
+        Some(phase) if case.memory() == Memory::Host => evidence.push(format!(
+            "it grows in {phase}; a heap grows where it next needs room, so the phase before may be what keeps it"
+        )),
         Some(phase) => evidence.push(format!("{phase} keeps it; the other phases give back what they take")),
         None if leak.outside || case.watch.ledger.phases().is_empty() => {}
         None => evidence.push("the samples do not single out a phase".to_owned()),

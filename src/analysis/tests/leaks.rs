@@ -243,3 +243,31 @@ fn an_oom_that_the_job_survives_neither_hides_its_leak_nor_ends_it() {
     rig.review();
     assert!(rig.finding(FindingKind::Leak).message.ends_with("until it died"));
 }
+
+#[test]
+fn growth_that_is_no_leak_yet_has_its_rate() {
+    let slow = |second| saw(second) + 50.0 * step(second);
+    let rig = Rig::watching(100, slow);
+    assert!(!rig.ever_found.contains(&FindingKind::Leak));
+    assert!((rig.analyst.unjudged_rise(FIRST).unwrap() / MIB - 10.0).abs() < 1.0);
+    for rig in [Rig::watching(100, saw), Rig::watching(400, leaking)] {
+        assert_eq!(rig.analyst.unjudged_rise(FIRST), None);
+    }
+}
+
+#[test]
+fn a_hosts_growth_beside_a_flat_job_that_has_ended_is_no_risk() {
+    use crate::model::{Device, Pool};
+    let of_host = |pool| {
+        Arc::new(Origin { device: Device { id: -1, pool, ..Device::default() }, ..(*origin(0)).clone() })
+    };
+    let (machine, job) = (of_host(Pool::Host), of_host(Pool::Device));
+    for (is_job_measured, severity) in [(true, Severity::Info), (false, Severity::Warning)] {
+        let samples = ticks(0..400).flat_map(|second| {
+            let own = is_job_measured.then(|| sample(&job, second, 400));
+            own.into_iter().chain([sample(&machine, second, leaking(second) as u64)])
+        });
+        let rig = Rig::loading(samples.chain([Event::new(at(400.0), EventKind::Stop, Arc::clone(&machine))]));
+        assert_eq!(rig.finding(FindingKind::Leak).severity, severity);
+    }
+}

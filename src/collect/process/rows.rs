@@ -86,6 +86,11 @@ impl Member {
         self.shares.map_or(Bytes(0), |shares| shares.unreclaimable.saturating_sub(shares.private))
     }
 
+    /// The anonymous pages of a program, which only its own forks can share.
+    pub fn own_pages(&self) -> Option<Bytes> {
+        (!self.stat.forked && !self.stat.is_exiting).then_some(self.anonymous)
+    }
+
     /// Its unreclaimable and its whole PSS now: the last reading, moved by what has been allocated
     /// or freed since. Without one, a fork counts only for what it has beyond its parent.
     pub fn estimate(&self, parent: Option<&Self>) -> (Bytes, Bytes) {

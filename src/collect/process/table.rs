@@ -150,10 +150,17 @@ impl Table {
         }
         let estimates =
             || self.members.values().map(|member| member.estimate(self.members.get(&member.stat.parent)));
+        let unreclaimable = kernel::sum(estimates().map(|(part, _)| part))?.saturating_add(self.bequeathed);
+        // A reading that meets a fork or an exit gives a share of the pages to a process that it
+        // does not count. The tree never holds less than its programs' own pages.
+        let own = kernel::sum(self.members.values().filter_map(Member::own_pages));
+        let missed = own.map_or(Bytes(0), |own| own.saturating_sub(unreclaimable));
+        let whole = kernel::sum(estimates().map(|(_, whole)| whole))?.saturating_add(self.bequeathed);
         Some(TreeMemory {
-            unreclaimable: kernel::sum(estimates().map(|(part, _)| part))?.saturating_add(self.bequeathed),
-            whole: kernel::sum(estimates().map(|(_, whole)| whole))?.saturating_add(self.bequeathed),
+            unreclaimable: unreclaimable.saturating_add(missed),
+            whole: whole.saturating_add(missed),
             approximate: self.members.values().any(|member| member.shares.is_none())
+                || missed.0 > unreclaimable.0 / 100
                 || self.pss_read.is_none_or(|read| tick.duration_since(read) > FRESH),
         })
     }

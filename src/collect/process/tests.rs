@@ -62,6 +62,23 @@ fn between_readings_of_pss_the_total_follows_growth_and_ignores_forks() {
 }
 
 #[test]
+fn workers_that_come_or_go_during_a_reading_take_nothing_from_the_total() {
+    for seen_workers in 0..=2 {
+        let (tree, tick) = (Tree::new(), Instant::now());
+        tree.process(10, 1, 900, false);
+        shares(&tree, 10, [300, 0, 900]);
+        (0..seen_workers).for_each(|worker| tree.process(11 + worker, 10, 900, true));
+        let mut table = Table::new(&tree.roots(), ROOT);
+        table.update(tick, &[], soon());
+        let total = table.total(tick).unwrap();
+        assert_eq!(
+            (total.unreclaimable, total.whole, total.approximate),
+            (Bytes::mib(900), Bytes::mib(900), true)
+        );
+    }
+}
+
+#[test]
 fn a_process_that_is_exiting_has_no_reading() {
     // The second is a main thread that has gone before the others.
     for (state, threads) in [("R", 1), ("Z", 3)] {

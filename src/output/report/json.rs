@@ -125,7 +125,7 @@ impl Report<'_> {
     }
 
     fn phase_rows<'s>(&self, series: &'s Series) -> impl Iterator<Item = Phase<'s>> + use<'s> {
-        (self.phases)(series.id).into_iter().map(|figures| Phase {
+        self.analyst.phases(series.id).into_iter().map(|figures| Phase {
             place: place(&series.origin),
             session_id: series.origin.session.name(),
             path: figures.path,

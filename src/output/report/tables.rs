@@ -113,7 +113,7 @@ impl Report<'_> {
                     && finding.phase.as_deref() == Some(path)
             })
         };
-        let mut phases: Vec<_> = (self.phases)(series.id).into_iter().enumerate().collect();
+        let mut phases: Vec<_> = self.analyst.phases(series.id).into_iter().enumerate().collect();
         phases.sort_by_key(|(_, phase)| (blamed(&phase.path).is_none(), std::cmp::Reverse(phase.time)));
         let more = phases.split_off(most.min(phases.len())).len();
         phases.sort_by_key(|(place, _)| *place);

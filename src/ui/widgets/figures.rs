@@ -130,7 +130,10 @@ fn whole_run(canvas: &Canvas, series: &Series, entries: &mut Entries) {
     // Under the cursor's time, these would pass for figures of that moment.
     entries.heading(if canvas.state.moment(series.id).is_some() { 5 } else { 17 }, "Whole run");
     match canvas.outlook(series) {
-        Outlook::Unknown => entries.add(12, "trend", Line::styled("not clear yet", theme.muted)),
+        Outlook::Unknown => match canvas.tracked.analyst.unjudged_rise(series.id) {
+            Some(rise) => entries.add(9, "rising", words::growth(rise)),
+            None => entries.add(12, "trend", Line::styled("not clear yet", theme.muted)),
+        },
         Outlook::Steady => entries.add(9, "trend", "steady"),
         Outlook::Growing { bytes_per_s, forecast, .. } => {
             entries.add(5, "trend", Line::styled(words::growth(bytes_per_s), theme.warning));
@@ -233,6 +236,6 @@ fn watchdog(canvas: &Canvas, entries: &mut Entries, room: u16) {
     entries.add(19, "clean up at", thresholds.cleanup_at.unwrap_or(thresholds.levels.warn).to_string());
     entries.add(19, "maximum", thresholds.max_memory.unwrap_or(thresholds.levels.critical).to_string());
     if canvas.world.unreachable.is_some() {
-        entries.note(20, "no job in reach: press c", room);
+        entries.note(20, "no job in reach", room);
     }
 }

@@ -218,7 +218,7 @@ fn two_files_that_hold_the_same_records_get_a_warning() {
 #[test]
 fn the_all_clear_is_only_for_a_job_that_ended_well() {
     let text = |status: Option<i64>| {
-        let (mut squeezed, mut stop) = (record(1, 100), record(2, 100));
+        let (mut squeezed, mut stop) = (record(60, 100), record(61, 100));
         squeezed["device_total_bytes"] = json!(900 << 20);
         (stop["event_type"], stop["metadata"]) = (json!("stop"), json!({ "exit_status": status }));
         let records = [record(0, 500), squeezed].into_iter().chain(status.map(|_| stop));

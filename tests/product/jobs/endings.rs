@@ -23,8 +23,12 @@ with stormlog_probe.phase('train'), stormlog_probe.phase('load'): bytearray(8 <<
     );
     let finished = job.finish("--oom-dir oom");
     assert_eq!(finished.code, Some(1));
-    let account =
-        ["the job ran out of host memory in train / load", "job.py:19", "limited to 2.0 GiB", "ulimit -v"];
+    let account = [
+        "the job ran out of host memory in train / load, under a ulimit -v of 2.0 GiB",
+        "job.py:19",
+        "limited to 2.0 GiB",
+        "ulimit -v",
+    ];
     assert_has(&finished.stderr, &account);
     assert_eq!(gist(&job.ending()), json!(["oom", "host", "train / load"]));
     let [bundle] = &job.bundles()[..] else { panic!("{:?}", job.bundles()) };
@@ -202,4 +206,14 @@ fn each_run_in_a_sink_has_its_own_exit_status() {
     let printed = job.run(&["attach"]).stdout;
     assert!(printed.lines().next().unwrap().ends_with(": finished"), "{printed}");
     assert_has(&printed, &["other runs"]);
+}
+
+#[test]
+fn report_takes_a_runs_id_names_its_command_and_owns_up_to_a_short_run() {
+    let job = Job::new("time.sleep(0.3)");
+    assert_eq!(finish(job.tool("run --interval 0.05 -- python3 job.py")).code, Some(0));
+    let id = job.runs()[0]["id"].as_str().unwrap().to_owned();
+    let report = job.run(&["report", &id[id.len() - 4..], "--warn", "99", "--critical", "100"]).stdout;
+    assert_has(&report, &[&format!("python3 job.py (run {id})"), "too short to rule out a leak"]);
+    assert_has(&job.run(&["attach", "job.py"]).stderr, &["is not a run", "--follow"]);
 }
