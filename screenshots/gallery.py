@@ -48,7 +48,7 @@ def scenes(stage: Stage) -> list[Scene]:
         Scene("file", ["leak-ddp"], "died", {
             "overview": "1", "ranks": "2", "findings": "5", "cursor": "h h h h + +",
             "event": "4 j \r", "phases": "p", "no-match": "4 / z z", "export": "e",
-            "wrong-level": "t 1 2 0", "no-cleanup": "c", "no-warnings": "w", "no-processes": "3",
+            "wrong-level": "= t 1 2 0", "no-cleanup": "c", "no-warnings": "w", "no-processes": "3",
         }),
         Scene("sessions", ["corpus/sinks/cpu-three-sessions"], "MiB", {"pick": "S"}),
         Scene("torn", ["corpus/jsonl/cuda-torn-tail.jsonl", "train.py"], "iB", {"warnings": "w"}),
@@ -61,7 +61,7 @@ def scenes(stage: Stage) -> list[Scene]:
             "output": "6", "aggressive": "C", "snapshot": "m 1 m", "cleaned": "c",
         }, wait=6),
         Scene("failed", [*job, "200", "3"], "Post-mortem", {"findings": "5", "output": "6"}),
-        Scene("fleet", remote, "node-03", {"hosts": "6", "overview": "1"}, wait=6, env=cards),
+        Scene("fleet", remote, "node-03", {"hosts": "6", "host": "6 j", "overview": "1"}, wait=6, env=cards),
         Scene("waiting", ["--follow", "not-yet"], "not-yet", {**tabs, "editor": "t"}),
     ]  # fmt: skip
 

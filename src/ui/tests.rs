@@ -240,6 +240,21 @@ fn the_count_of_rows_covers_no_column_title() {
 }
 
 #[test]
+fn a_line_just_under_a_level_does_not_take_its_colour() {
+    let (mut rig, theme) = (Rig::empty(), theme(Palette::Full, false));
+    let events = (0..20).map(|tick| sample(&origin(0), f64::from(tick) / 2.0, 77_000)).collect();
+    rig.now = now_at(9.5);
+    rig.feed(Update::Events { events, live: true });
+    rig.press("1");
+    for height in 16..50 {
+        let buffer = rig.frame((100, height), &theme);
+        // The critical level's own line is dashed, so two red cells in a row would be the data's.
+        let is_red = |x, y| Some(buffer[(x, y)].fg) == theme.critical.fg;
+        assert!(!(3..height).any(|y| is_red(60, y) && is_red(61, y)), "{}", text(&buffer));
+    }
+}
+
+#[test]
 fn a_quiet_dashboard_has_nothing_to_redraw() {
     let mut rig = Rig::training(2);
     let mut face = |seconds| {

@@ -11,8 +11,10 @@ use crate::model::{Pool, Pressure, SourceState};
 use crate::store::Series;
 use crate::ui::canvas::{Canvas, hanging, inset, last_row, take_bottom, take_top};
 use crate::ui::widgets::table::{Column, Table, longest};
-use crate::ui::widgets::{devices, gauge, headline, heat_map};
+use crate::ui::widgets::{chart, devices, gauge, headline, heat_map};
 use crate::ui::words;
+
+const LEAST_CHART: u16 = 10;
 
 pub(super) const VIEW: Drawn = Drawn {
     tab: Tab {
@@ -45,7 +47,18 @@ fn draw(canvas: &mut Canvas, mut area: Rect) {
     canvas.label(last_row(area), Line::default(), shown);
 }
 
-fn detail(canvas: &mut Canvas, area: Rect, host: &HostRow) {
+fn detail(canvas: &mut Canvas, mut area: Rect, host: &HostRow) {
+    let spare = area.height.saturating_sub(host.series.len().min(100) as u16 + 5);
+    let worst = series(canvas, host).next();
+    if let Some(worst) = worst.filter(|_| spare >= LEAST_CHART) {
+        chart::draw(
+            canvas,
+            take_bottom(&mut area, spare),
+            worst,
+            canvas.state.window(worst, canvas.world),
+            None,
+        );
+    }
     let mut inner = canvas.panel(area, host.name.to_owned(), canvas.theme.border);
     if let Some(SourceState::Failed(why)) = host.link {
         let lines = hanging(Span::styled("✕ ", canvas.theme.critical), why, Style::new(), inner.width);

@@ -104,9 +104,10 @@ fn beside_alerts(canvas: &mut Canvas, area: &mut Rect, focus: &Series) {
     let phases = canvas.tracked.analyst.phases(focus.id);
     let holders = holders::of(canvas, focus);
     if !phases.is_empty() {
-        let inner =
-            canvas.panel(take_right(area, width), format!("Phases of {subject}"), canvas.theme.border);
-        phases::table(canvas, inner, &phases);
+        let frame = take_right(area, width);
+        let inner = canvas.panel(frame, format!("Phases of {subject}"), canvas.theme.border);
+        let shown = phases::table(canvas, inner, &phases);
+        canvas.label(last_row(frame), Line::default(), shown);
     } else if !holders.is_empty() {
         let inner =
             canvas.panel(take_right(area, width), format!("Who holds {subject}"), canvas.theme.border);

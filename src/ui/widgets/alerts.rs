@@ -50,6 +50,11 @@ fn aligned(canvas: &Canvas, events: &[&Event]) -> Vec<Line<'static>> {
         let (subject, context) = (event.origin.subject(), event.context().unwrap_or_default());
         let words =
             if context.contains(&subject) { context.to_owned() } else { format!("{subject}: {context}") };
+        let host = &event.origin.host;
+        let is_ambiguous = canvas.state.roster.has_many_hosts
+            && event.origin.identity.world_size <= 1
+            && !words.contains(host);
+        let words = if is_ambiguous { format!("{host}: {words}") } else { words };
         let gap = " ".repeat(widest - text::width(&kind.content) + 2);
         vec![Span::styled(canvas.clock(event.time) + "  ", canvas.theme.muted), kind, Span::raw(gap + &words)]
             .into()

@@ -68,7 +68,16 @@ pub fn draw(canvas: &mut Canvas, area: Rect, series: &Series) {
     let fits =
         |group: &&[u8]| room.checked_sub(group.len()).inspect(|left| room = *left).is_some() || group[0] == 0;
     let kept: Vec<_> = ranks.chunk_by(|a, b| a == b).filter(fits).map(|group| group[0]).collect();
-    for (row, entry) in inner.rows().zip(entries.0.into_iter().filter(|entry| kept.contains(&entry.rank))) {
+    // What matters less than its own heading must not end up under another.
+    let mut lost_heading = None;
+    let shown = entries.0.into_iter().filter(|entry| {
+        let is_kept = kept.contains(&entry.rank);
+        if entry.value.is_none() {
+            lost_heading = Some(entry.rank).filter(|_| !is_kept);
+        }
+        is_kept && lost_heading.is_none_or(|heading| entry.rank < heading)
+    });
+    for (row, entry) in inner.rows().zip(shown) {
         if let Some(value) = entry.value {
             let end = canvas.put(row, &Line::styled(entry.label, theme.muted));
             canvas.put_right(Rect { x: end + 1, width: row.right().saturating_sub(end + 1), ..row }, &value);

@@ -71,8 +71,8 @@ pub fn table_width(phases: &[PhaseFigures]) -> u16 {
     longest(phases.iter().map(|phase| &*phase.path), 10, 48) + 40
 }
 
-/// Each phase's count, time, peak and kept growth.
-pub fn table(canvas: &mut Canvas, area: Rect, phases: &[PhaseFigures]) {
+/// Each phase's count, time, peak and kept growth. Says which rows it shows, if not all.
+pub fn table(canvas: &mut Canvas, area: Rect, phases: &[PhaseFigures]) -> Line<'static> {
     let leaking = |canvas: &Canvas, phase: &PhaseFigures| {
         let blamed = canvas
             .tracked
@@ -98,5 +98,5 @@ pub fn table(canvas: &mut Canvas, area: Rect, phases: &[PhaseFigures]) {
             None => Line::styled(UNKNOWN, canvas.theme.muted),
         }),
     ];
-    Table { columns, rows: phases, selected: None, active: false }.draw(canvas, area);
+    Table { columns, rows: phases, selected: None, active: false }.draw(canvas, area)
 }

@@ -150,13 +150,13 @@ impl Plot {
         self.free_run(y, x, 1) == Some(x)
     }
 
-    /// Copies the dots to the screen. `style` gets a cell's layer and the size at its middle.
+    /// Copies the dots to the screen. `style` gets a cell's layer and the least size that its highest dot stands for.
     pub fn draw(&self, canvas: &mut Canvas, style: impl Fn(Layer, Bytes) -> Style) {
         let rows = self.cells.chunks(usize::from(self.area.width).max(1));
         for (row, cells) in (0..).zip(rows) {
-            let share = 1.0 - (f64::from(row) + 0.5) / f64::from(self.area.height);
-            let size = Bytes((self.range.0 + (self.range.1 - self.range.0) * share) as u64);
             for (column, &(layer, dots)) in (0..).zip(cells).filter(|(_, (_, dots))| *dots != 0) {
+                let highest = DOTS.iter().position(|[left, right]| dots & (left | right) != 0).unwrap_or(0);
+                let size = self.size_under(usize::from(row) * 4 + highest);
                 let braille = char::from_u32(0x2800 + u32::from(dots)).filter(|_| !canvas.theme.ascii);
                 canvas.set(
                     self.area.x + column,
@@ -166,6 +166,12 @@ impl Plot {
                 );
             }
         }
+    }
+
+    /// The size at the lower edge of the dot at this depth.
+    fn size_under(&self, depth: usize) -> Bytes {
+        let share = (depth as f64 + 0.5) / (f64::from(self.area.height) * 4.0 - 1.0);
+        Bytes((self.range.1 - (self.range.1 - self.range.0) * share) as u64)
     }
 
     /// The dots from the top edge down to a size.

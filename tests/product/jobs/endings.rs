@@ -197,6 +197,14 @@ fn a_run_folder_of_version_1_opens() {
 }
 
 #[test]
+fn an_oom_bundle_of_version_2_opens() {
+    let ending =
+        &Job::new("").endings(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/oom-v2"))[0];
+    assert_eq!((&ending["cause"], &ending["phase"]), (&"device".into(), &"forward".into()));
+    assert_eq!(ending["requested_bytes"], 20_u64 << 30);
+}
+
+#[test]
 fn each_run_in_a_sink_has_its_own_exit_status() {
     let job = Job::new("recorded('sample')\nif not os.path.exists('again'): os.kill(os.getpid(), 15)");
     assert_eq!(job.finish("").code, Some(143));
