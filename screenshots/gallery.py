@@ -61,7 +61,9 @@ def scenes(stage: Stage) -> list[Scene]:
             "output": "6", "aggressive": "C", "snapshot": "m 1 m", "cleaned": "c",
         }, wait=6),
         Scene("failed", [*job, "200", "3"], "Post-mortem", {"findings": "5", "output": "6"}),
-        Scene("fleet", remote, "node-03", {"hosts": "6", "host": "6 j", "overview": "1"}, wait=6, env=cards),
+        Scene("fleet", remote, "node-03", {
+            "hosts": "6", "host": "6 j", "overview": "1",
+        }, wait=6, env=cards),
         Scene("waiting", ["--follow", "not-yet"], "not-yet", {**tabs, "editor": "t"}),
     ]  # fmt: skip
 
