@@ -151,16 +151,19 @@ def measure(bench: Bench) -> Iterator[Row]:
     peak = watched_report(bench, big)[2]
     yield Row("Peak memory for it", f"{peak:.0f} MiB", "", "under 64 MiB", peak < 64)
 
-    tenth = bench.scratch / "tenth.jsonl"
-    with big.open("rb") as lines, tenth.open("wb") as out:
-        out.writelines(itertools.islice(lines, events // 10))
-    short, few = report(bench, tenth)
+    def first_lines(name: str, count: int) -> Path:
+        with big.open("rb") as lines, (bench.scratch / name).open("wb") as out:
+            out.writelines(itertools.islice(lines, count))
+        return bench.scratch / name
+
+    tenth = first_lines("tenth.jsonl", events // 10)
+    (short, few), (start, _) = report(bench, tenth), report(bench, first_lines("start.jsonl", 200))
     yield Row(
         "A tenth of it",
-        speed(tenth, short),
+        f"{short * 1000:.0f} ms; 200 lines take {start * 1000:.0f} ms",
         f"stormlog's loader: {speed(tenth, peer(PACKAGE, tenth, few))}",
-        "linear: within 1.5 times a tenth of the time",
-        short <= 1.5 * seconds / 10,
+        "linear: beyond the start, within 1.5 times a tenth of the time",
+        short - start <= 1.5 * (seconds - start) / 10,
     )
 
     once = min(watched_report(bench, big, 1)[0] for _ in range(2))

@@ -16,7 +16,7 @@ from harness import TOOLS, Bench, Row
 INTERVAL = 0.5
 IDLE_SECONDS = 12
 STARTS = 40
-PAIRS = 8
+PAIRS = 24
 # Each pair of jobs trains for this long, in turns so short that both meet the same noise.
 PAIR_SECONDS = 4.0
 TURN_SECONDS = 0.03
