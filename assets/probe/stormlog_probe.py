@@ -507,8 +507,7 @@ class _Phases:
         self.named_by_job = False
         self.steps = self.first_step = 0
         self.step_name = "step"
-        self.step_began = self.group_ends = 0.0
-        self.mid_group = False
+        self.step_began = 0.0
         self.step_thread: int | None = None
 
     def path(self) -> list[str]:
@@ -577,10 +576,12 @@ class _Phases:
             tables[0]["stormlog"], tables[1]["stormlog"] = _before_step, _after_step
 
     def before_step(self) -> None:
-        if self.path() == [self.step_name] and not self.named_by_job:
+        due = self.step_name == "step" or monotonic() - self.step_began >= self.GROUP_SECONDS
+        if due and self.path() == [self.step_name] and not self.named_by_job:
             self.enter("optimizer", "optimizer", {})
 
     def after_step(self) -> None:
+        self.steps += 1
         self.step_thread = self.step_thread or threading.get_ident()
         if self.step_thread == threading.get_ident() and self.path() != [self.step_name]:
             self.leave("optimizer", None)
@@ -592,25 +593,17 @@ class _Phases:
                 fast = each < self.GROUP_SECONDS / (2 if self.step_name == "step" else 1)
                 self.step_name = "step group" if fast and self.first_step else "step"
                 self.step_began, self.first_step = now, self.steps
-                self.group_ends = 0.0 if self.step_name == "step" else now + self.GROUP_SECONDS
                 self.enter("step", self.step_name, {"step": self.steps})
 
 
 def _before_step(*_: object) -> None:
     if not _is_compiling() and _probe:
-        # A step leaves the caches cold, so each call saved here counts.
-        phases = _probe.phases
-        phases.mid_group = monotonic() < phases.group_ends
-        if not phases.mid_group:
-            _quietly(phases.before_step)
+        _quietly(_probe.phases.before_step)
 
 
 def _after_step(*_: object) -> None:
     if not _is_compiling() and _probe:
-        phases = _probe.phases
-        phases.steps += 1
-        if not phases.mid_group:
-            _quietly(phases.after_step)
+        _quietly(_probe.phases.after_step)
 
 
 def _largest_sites(blocks: Iterable[tuple[int, Iterable[tuple[str, int, str]]]]) -> list[Json]:
