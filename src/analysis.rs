@@ -123,6 +123,12 @@ impl Analyst {
         (self.outlook(series) == Outlook::Unknown).then(|| climb.growth.rate())
     }
 
+    /// The series with the greatest [`Self::unjudged_rise`], and that rise.
+    pub fn fastest_rise<'a>(&self, among: impl Iterator<Item = &'a Series>) -> Option<(f64, &'a Series)> {
+        let rises = among.filter_map(|series| Some((self.unjudged_rise(series.id)?, series)));
+        rises.max_by(|a, b| a.0.total_cmp(&b.0))
+    }
+
     /// The worst alert that is up for the series.
     pub fn alert_state(&self, series: SeriesId) -> Option<Severity> {
         self.watches.get(series.0)?.alert_state()

@@ -195,6 +195,17 @@ impl Event {
         Self { reading, ..self }
     }
 
+    /// A session's first event.
+    pub(crate) fn start(time: Timestamp, origin: Arc<Origin>) -> Self {
+        Self::new(time, EventKind::Start, origin).with_context("Memory tracking started")
+    }
+
+    /// A session's last event.
+    pub(crate) fn stop(time: Timestamp, origin: Arc<Origin>, why: Option<&str>) -> Self {
+        let why = why.map(|why| format!(": {why}")).unwrap_or_default();
+        Self::new(time, EventKind::Stop, origin).with_context(format!("Memory tracking stopped{why}"))
+    }
+
     #[must_use]
     pub(crate) fn with_context(self, context: impl Into<Arc<str>>) -> Self {
         Self { context: Some(context.into()), ..self }

@@ -112,8 +112,7 @@ impl<'a> Report<'a> {
     /// Why a leak may have gone unseen, if one may.
     fn open_question(&self) -> Option<String> {
         let devices = || self.store.current().filter(|series| series.origin.device.pool == Pool::Device);
-        let rises = devices().filter_map(|series| Some((self.analyst.unjudged_rise(series.id)?, series)));
-        if let Some((rise, series)) = rises.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        if let Some((rise, series)) = self.analyst.fastest_rise(devices()) {
             let subject = series.origin.subject();
             return Some(format!("It takes a longer run to judge why {subject} rose by {}", rate(rise)));
         }

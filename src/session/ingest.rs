@@ -127,8 +127,7 @@ impl Tracked {
             return;
         };
         let origin: Arc<Origin> = Arc::clone(&first.origin);
-        let start = Event::new(summary.started_at, EventKind::Start, Arc::clone(&origin))
-            .with_context("Memory tracking started");
+        let start = Event::start(summary.started_at, Arc::clone(&origin));
         self.own_origin = Some(Arc::clone(&origin));
         self.apply(Update::Session(summary), now, outbox);
         self.take(start, now, true, outbox);

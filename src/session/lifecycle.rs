@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::core::Core;
 use super::recorder::Recorder;
-use crate::model::{Event, EventKind, SessionStatus, SessionSummary};
+use crate::model::{Event, SessionStatus, SessionSummary};
 use crate::output::{Recording, sink};
 use crate::source::{Feed, Source, Update};
 
@@ -93,8 +93,7 @@ impl Core {
             }
             let ended = Update::Session(summary.clone());
             if let Some(origin) = tracked.own_origin.clone() {
-                let stop =
-                    Event::new(now.wall, EventKind::Stop, origin).with_context("Memory tracking stopped");
+                let stop = Event::stop(now.wall, origin, None);
                 tracked.take(stop, now, true, outbox);
                 tracked.apply(ended, now, outbox);
             }

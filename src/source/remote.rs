@@ -60,8 +60,7 @@ pub fn regained(origin: &Arc<Origin>, time: Timestamp) -> Event {
 /// Ends the session of a device that is no longer waited for and, if it `was_lost`, that failure.
 pub fn given_up(origin: &Arc<Origin>, time: Timestamp, was_lost: bool, why: &str) -> Vec<Event> {
     let cleared = was_lost.then(|| regained(origin, time).with_context("Figures are no longer expected"));
-    let stop = Event::new(time, EventKind::Stop, Arc::clone(origin));
-    [stop.with_context(format!("Memory tracking stopped: {why}"))].into_iter().chain(cleared).collect()
+    [Event::stop(time, Arc::clone(origin), Some(why))].into_iter().chain(cleared).collect()
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::model::{Device, Event, EventKind, Identity, Origin, SessionStatus, SessionSummary, Timestamp};
+use crate::model::{Device, Event, Identity, Origin, SessionStatus, SessionSummary, Timestamp};
 use crate::source::Update;
 
 pub struct Journal {
@@ -53,8 +53,7 @@ impl Journal {
             self.first = Some(Arc::clone(&event.origin));
             self.summary.started_at = event.time;
             out.push(Update::Session(self.summary.clone()));
-            let start = Event::new(event.time, EventKind::Start, Arc::clone(&event.origin));
-            push(start.with_context("Memory tracking started"), out);
+            push(Event::start(event.time, Arc::clone(&event.origin)), out);
         }
         push(event, out);
     }
@@ -69,8 +68,7 @@ impl Journal {
         let Some(origin) = self.first.take() else { return };
         let next = self.beside(self.summary.pid, self.summary.identity.clone());
         let (summary, now) = (std::mem::replace(self, next).summary, Timestamp::now());
-        let mut stop =
-            Event::new(now, EventKind::Stop, origin).with_context(format!("Memory tracking stopped: {why}"));
+        let mut stop = Event::stop(now, origin, Some(why));
         if let Some(status) = exit_status {
             stop = stop.with_metadata(&serde_json::json!({ "exit_status": status }));
         }

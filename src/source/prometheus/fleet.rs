@@ -11,7 +11,6 @@ use crate::source::remote::{Skew, given_up, lost, regained};
 const STALE: &str = "Prometheus has no current figures for it: its exporter is down, or has dropped it";
 /// Nothing tells a job's end from an exporter's failure, so this much absence is taken for an end.
 const GONE_AFTER: Duration = Duration::from_mins(10);
-const STARTED: &str = "Memory tracking started";
 const GONE: &str = "Prometheus no longer has it";
 
 /// Times are the server's.
@@ -96,8 +95,8 @@ impl Fleet {
             });
             if let Some((time, values)) = current {
                 let Some(sample) = known.sample(time, values, interval, skew) else { continue };
-                let start = Event::new(sample.time, EventKind::Start, Arc::clone(&known.origin));
-                events.extend(std::mem::take(&mut known.is_late).then(|| start.with_context(STARTED)));
+                let start = || Event::start(sample.time, Arc::clone(&known.origin));
+                events.extend(std::mem::take(&mut known.is_late).then(start));
                 events.extend(std::mem::take(&mut known.lost).then(|| regained(&known.origin, sample.time)));
                 events.push(sample);
             } else if !std::mem::replace(&mut known.lost, true) {

@@ -104,10 +104,8 @@ fn all_clear(canvas: &Canvas) -> Line<'static> {
     let unlimited = shown().all(|series| series.latest.is_none_or(|latest| latest.limit.is_none()));
     let rising =
         shown().filter(|series| series.origin.device.pool == Pool::Device && !canvas.has_ended(series));
-    let rising = rising.filter_map(|series| Some((tracked.analyst.unjudged_rise(series.id)?, series)));
-    let rising = rising
-        .max_by(|a, b| a.0.total_cmp(&b.0))
-        .map(|(_, series)| format!("{} rising", series.origin.subject()));
+    let rising =
+        tracked.analyst.fastest_rise(rising).map(|(_, series)| format!("{} rising", series.origin.subject()));
     let facts = [fullest, unlimited.then(|| "no limit is known".to_owned()), steady, rising];
     spans.extend(facts.into_iter().flatten().map(|fact| Span::styled(format!(" · {fact}"), Style::new())));
     spans.into()
