@@ -238,9 +238,11 @@ impl Runs {
     }
 
     /// Deletes the oldest ended runs while the ended ones hold more than `budget`, but not the latest.
-    pub fn prune(&self, budget: Bytes) {
+    /// The caller's `own` run does not count, since a short one can end before this lists them.
+    pub fn prune(&self, budget: Bytes, own: &str) {
         let mut held = 0;
-        for (index, run) in self.list().0.into_iter().rev().filter(Run::is_over).enumerate() {
+        let ended = self.list().0.into_iter().rev().filter(|run| run.id != own && run.is_over());
+        for (index, run) in ended.enumerate() {
             held += size_on_disk(&run.folder).saturating_sub(trim::freed(&run.output())).max(LEAST_SIZE.0);
             if held > budget.0 && index > 0 {
                 run.delete();
@@ -284,9 +286,11 @@ mod tests {
         fs::create_dir(runs.0.join("notes")).unwrap();
         let states = [JobState::Running, JobState::Exited(0), JobState::Signalled(9), JobState::Exited(1)];
         let made = states.map(|state| add(&runs, state));
-        runs.prune(Bytes::mib(2));
+        runs.prune(Bytes::mib(2), &made[3].id);
+        assert!(made.iter().all(|run| run.folder.exists()), "its own run has ended, and does not count");
+        runs.prune(Bytes::mib(2), &made[0].id);
         assert_eq!(made.each_ref().map(|run| run.folder.exists()), [true, false, true, true]);
-        runs.prune(Bytes(1));
+        runs.prune(Bytes(1), &made[0].id);
         assert_eq!(made.each_ref().map(|run| run.folder.exists()), [true, false, false, true]);
         assert!(runs.0.join("notes").exists() && runs.list().1[0].contains("upgrade"));
     }

@@ -159,9 +159,9 @@ impl Recorder {
             state
         });
         // Under srun a thousand recorders start at once, and one of them is enough.
-        let (runs, budget) = (self.runs.clone(), self.settings.runs_max);
+        let (runs, budget, own) = (self.runs.clone(), self.settings.runs_max, self.run.id.clone());
         let pruner =
-            (self.settings.identity.rank == 0).then(|| std::thread::spawn(move || runs.prune(budget)));
+            (self.settings.identity.rank == 0).then(|| std::thread::spawn(move || runs.prune(budget, &own)));
 
         let archive =
             Archive::new(Shelf::new(&self.settings, self.run.folder.join("oom")), self.private.path().into());
