@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import gzip
 import itertools
 import json
 import os
 import re
+import statistics
 import subprocess
 import sys
 import time
@@ -17,7 +19,7 @@ from harness import ROOT, Bench, Row
 from termlab import Terminal
 
 REPEATS = 5
-REAL_BYTES = 300_000_000
+REAL_BYTES = 700_000_000
 
 # Each peer prints the seconds that its work took, without its start, and how many events it saw.
 DUCKDB = """
@@ -97,6 +99,15 @@ def watched_report(bench: Bench, path: Path, piped_times: int = 0) -> tuple[floa
             peak = max(peak, int(found[1]) / 1024) if found else peak
             time.sleep(0.01)
     return time.perf_counter() - began, json.loads(output.read_text())["events"], peak
+
+
+def recordings(bench: Bench) -> Iterator[Path]:
+    """Really recorded lines, unpacked: the package's tracker and our own recorder wrote them."""
+    for folder in ("benches/recordings", "tests/fixtures/jobs"):
+        for packed in sorted((ROOT / folder).glob("*.jsonl.gz")):
+            path = bench.scratch / packed.stem
+            path.write_bytes(gzip.decompress(packed.read_bytes()))
+            yield path
 
 
 def real_recording(bench: Bench) -> Path:
@@ -181,8 +192,21 @@ def measure(bench: Bench) -> Iterator[Row]:
     seconds, events, duckdb = beside_duckdb(bench, real)
     yield Row(
         f"Real PyTorch runs, repeated: {events:,} lines of {real.stat().st_size // events:,} bytes",
-        speed(real, seconds),
+        f"{speed(real, seconds)}; {seconds / duckdb:.2f} of DuckDB's time",
         f"DuckDB: {speed(real, duckdb)}",
+        "at most half of DuckDB's time",
+        seconds <= duckdb / 2,
+    )
+
+    lines = bench.internal("decoders", *map(str, recordings(bench))).splitlines()
+    ratios = sorted(json.loads(line)["ratio"] for line in lines)
+    yield Row(
+        f"Speed of the decoder of line shapes on {len(ratios)} recordings, each read afresh",
+        f"median {statistics.median(ratios):.1f} times the plain one's"
+        f" ({ratios[0]:.1f} to {ratios[-1]:.1f})",
+        "",
+        "at least twice",
+        statistics.median(ratios) >= 2,
     )
 
     frame, key = first_frame(bench, big)

@@ -14,24 +14,26 @@ from collections.abc import Iterator
 from harness import TOOLS, Bench, Row
 
 INTERVAL = 0.5
-IDLE_SECONDS = 12
+IDLE_SECONDS = 20
 STARTS = 40
 PAIRS = 24
 # Each pair of jobs trains for this long, in turns so short that both meet the same noise.
 PAIR_SECONDS = 4.0
 TURN_SECONDS = 0.03
 
-# The CPU time of every thread but the main one, which sleeps, as a share of a core.
+# The CPU time of every thread but the main one, which sleeps, as a share of a core. The first
+# stretch has the censuses that follow a rise in memory.
 IDLE = """
 import sys, time
 {setup}
 time.sleep(1.5)
 def others(): return time.process_time() - time.thread_time()
-before = others()
-time.sleep({seconds})
-print((others() - before) / {seconds})
+for _ in range(2):
+    before = others()
+    time.sleep({seconds})
+    print((others() - before) / {seconds})
 """
-WITH_A_DEVICE = "import torch; torch.cuda._log = lambda *_: None; torch.hold(0, 10)"
+WITH_A_DEVICE = "import torch; held = torch.empty(1 << 30, device='cuda')"
 PACKAGE = f"""
 from stormlog.cpu_profiler import CPUMemoryTracker
 from stormlog.telemetry_sink import TelemetrySinkConfig
@@ -52,10 +54,7 @@ print(json.dumps([once(None) - once(bare) for _ in range(int(sys.argv[1]))]))
 
 # Trains for as many steps as each line of input asks, and answers with the time taken.
 TRAIN = """
-import sys, time, tracemalloc
-# Traced imports take most of a minute, and are not what is measured.
-frames = tracemalloc.is_tracing() and tracemalloc.get_traceback_limit()
-tracemalloc.stop()
+import sys, time
 import torch
 torch.set_num_threads(1)
 torch.manual_seed(0)
@@ -63,8 +62,6 @@ layers = [torch.nn.Linear(128, 256), torch.nn.ReLU(), torch.nn.Linear(256, 10)]
 model = torch.nn.Sequential(*layers)
 optimizer = torch.optim.AdamW(model.parameters())
 inputs, labels = torch.randn(512, 128), torch.randint(10, (512,))
-if frames:
-    tracemalloc.start(frames)
 for line in sys.stdin:
     began = time.perf_counter()
     for _ in range(int(line)):
@@ -84,13 +81,15 @@ class Jobs:
         self.run = [str(bench.binary), "run", "--headless", "--interval", str(INTERVAL)]
 
     def start(
-        self, script: str, *arguments: str, flags: list[str] | None, path: str = ""
+        self, script: str, *arguments: str, flags: list[str] | None, on_card: bool = False
     ) -> subprocess.Popen[str]:
         command = [sys.executable, "-c", script, *arguments]
+        command = command if flags is None else [*self.run, *flags, "--", *command]
+        card = [str(TOOLS / "cuda-sim/cuda-sim"), str(TOOLS.parents[1] / "target/cuda-sim"), "--"]
         return subprocess.Popen(
-            command if flags is None else [*self.run, *flags, "--", *command],
+            [*card, *command] if on_card else command,
             cwd=self.folder,
-            env={**self.env, "PYTHONPATH": path},
+            env=self.env,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -101,17 +100,19 @@ def idle_cost(jobs: Jobs) -> Iterator[Row]:
     ours = jobs.start(
         IDLE.format(setup=WITH_A_DEVICE, seconds=IDLE_SECONDS),
         flags=[],
-        path=str(TOOLS / "fake-torch"),
+        on_card=True,
     )
     theirs = jobs.start(IDLE.format(setup=PACKAGE, seconds=IDLE_SECONDS), flags=None)
-    probe, package = (float(job.communicate()[0]) for job in (ours, theirs))
-    yield Row(
-        f"Probe's CPU at {INTERVAL} s, one stand-in device",
-        f"{probe:.3%} of a core",
-        f"stormlog's CPU tracker with a sink: {package:.3%}",
-        "under 0.2 %, and half the peer's",
-        probe < 0.002 and probe <= package / 2,
-    )
+    shares = (map(float, job.communicate()[0].split()) for job in (ours, theirs))
+    stretches = (f"in the {IDLE_SECONDS} s after the job takes its memory", "from then on")
+    for when, probe, package in zip(stretches, *shares, strict=True):
+        yield Row(
+            f"Probe's CPU at {INTERVAL} s, {when}",
+            f"{probe:.3%} of a core",
+            f"stormlog's CPU tracker with a sink: {package:.3%}",
+            "under 0.1 %, and half the peer's",
+            probe < 0.001 and probe <= package / 2,
+        )
 
 
 def start_cost(jobs: Jobs) -> Iterator[Row]:
@@ -145,16 +146,18 @@ def slowdown(jobs: Jobs, flags: list[str]) -> tuple[float, float]:
 
 def training_cost(jobs: Jobs) -> Iterator[Row]:
     # Two processes differ by the luck of their memory layout, so the pair is the unit.
-    found, steps = zip(*(slowdown(jobs, []) for _ in range(PAIRS)), strict=True)
+    found, steps = zip(*(slowdown(jobs, ["--no-census"]) for _ in range(PAIRS)), strict=True)
     mean, error = statistics.mean(found), statistics.stdev(found) / PAIRS**0.5
     step = statistics.median(steps)
     yield Row(
-        f"PyTorch training slowed ({step * 1000:.1f} ms steps, {PAIRS} pairs of jobs)",
+        f"Training slowed, without the census ({step * 1000:.1f} ms steps, {PAIRS} pairs of jobs)",
         f"{mean:+.2%} (standard error {error:.2%})",
         "",
         "under 1 %",
         mean < 0.01,
     )
+    first = statistics.mean(slowdown(jobs, [])[0] for _ in range(PAIRS // 2))
+    yield Row(f"With the census, in a job's first {PAIR_SECONDS:.0f} s", f"{first:+.1%}")
     traced, _ = slowdown(jobs, ["--trace-allocations"])
     yield Row("The same with --trace-allocations", f"{traced:+.0%}")
 

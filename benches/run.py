@@ -10,7 +10,18 @@ from pathlib import Path
 
 from harness import ROOT, Bench, Row
 
-BENCHMARKS = ["watching", "loading", "fleet", "probe", "leaks"]
+BENCHMARKS = [
+    "watching",
+    "link",
+    "loading",
+    "imports",
+    "fleet",
+    "probe",
+    "census",
+    "batch",
+    "steps",
+    "leaks",
+]
 
 
 def line(row: Row) -> str:
@@ -23,10 +34,13 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
     parser.add_argument("--profile", default="release", help="the cargo profile to measure")
     parser.add_argument("--scratch", type=Path, default=ROOT / "target" / "bench")
+    parser.add_argument("--binary", type=Path, help="measure this one, and build none")
     args = parser.parse_args()
-    subprocess.run(["cargo", "build", "--quiet", "--profile", args.profile], cwd=ROOT, check=True)
+    binary = (args.binary or ROOT / "target" / args.profile / "stormlog-tui").resolve()
+    if not args.binary:
+        build = ["cargo", "build", "--quiet", "--profile", args.profile]
+        subprocess.run(build, cwd=ROOT, check=True)
     args.scratch.mkdir(parents=True, exist_ok=True)
-    binary = ROOT / "target" / args.profile / "stormlog-tui"
     bench = Bench(binary, args.scratch.resolve())
     for name in args.names or BENCHMARKS:
         print(f"\n### {name.capitalize()}\n")

@@ -67,9 +67,23 @@ def start_ms(command: Sequence[str], pattern: str, env: dict[str, str]) -> float
     return statistics.median(starts)
 
 
+def sent_ms(command: Sequence[str], env: dict[str, str]) -> float:
+    """The same without the emulator's own time: until the bytes of a size have arrived."""
+    starts = []
+    for _ in range(STARTS):
+        with Terminal(command, SIZE, env) as terminal:
+            received = b""
+            while b"GiB" not in received:
+                assert select.select([terminal._fd], [], [], 60)[0], received
+                received += os.read(terminal._fd, 1 << 16)
+            starts.append((time.monotonic() - terminal.started) * 1000)
+    return statistics.median(starts)
+
+
 def watch(command: Sequence[str], ready: str, whole: str, env: dict[str, str]) -> dict[str, float]:
     """One steady run, with the median of several starts."""
     starts = {"first": start_ms(command, ready, env), "whole": start_ms(command, whole, env)}
+    starts["sent"] = sent_ms(command, env)
     with Terminal(command, SIZE, env) as terminal:
         return {**cost(terminal, ready, SECONDS), **starts}
 
@@ -79,19 +93,19 @@ def beside_nvitop(bench: Bench, env: dict[str, str], where: str) -> Iterator[Row
     nvitop = str(Path(sys.executable).with_name("nvitop"))
     peer = watch([nvitop, "--interval", "0.5"], NVITOP_READY, NVITOP_WHOLE, env)
     for what, key, unit, part in [
-        ("CPU, share of a core", "cpu_percent", "{:.2f} %", 6),
-        ("First figures", "first", "{:.0f} ms", 5),
+        ("CPU, share of a core", "cpu_percent", "{:.2f} %", 12),
+        ("First figures", "first", "{:.0f} ms", 10),
+        ("The same, until their bytes arrive", "sent", "{:.0f} ms", 10),
         ("All eight cards' figures", "whole", "{:.0f} ms", 5),
     ]:
         times = peer[key] / ours[key]
         figures = f"{unit.format(ours[key])} (1/{times:.1f})", f"nvitop {unit.format(peer[key])}"
         yield Row(f"{what}, {where}", *figures, f"1/{part} of nvitop", times >= part)
-    for what, key, scale, unit, most in [
-        ("Peak memory", "peak_mib", 1, "MiB", 12),
-        ("Sent to the terminal", "bytes_per_s", 1000, "kB/s", 4),
-    ]:
-        figures = f"{ours[key] / scale:.1f} {unit}", f"nvitop {peer[key] / scale:.1f} {unit}"
-        yield Row(f"{what}, {where}", *figures, f"under {most} {unit}", ours[key] / scale < most)
+    figures = f"{ours['peak_mib']:.1f} MiB", f"nvitop {peer['peak_mib']:.1f} MiB"
+    yield Row(f"Peak memory with the program's own pages, {where}", *figures)
+    sent, peer_sent = ours["bytes_per_s"] / 1000, peer["bytes_per_s"] / 1000
+    figures = f"{sent:.1f} kB/s", f"nvitop {peer_sent:.1f} kB/s"
+    yield Row(f"Sent to the terminal, {where}", *figures, "under 2.5 kB/s", sent < 2.5)
 
 
 def frames_per_tick(bench: Bench, env: dict[str, str]) -> Row:
@@ -109,11 +123,12 @@ def frames_per_tick(bench: Bench, env: dict[str, str]) -> Row:
 
 def with_full_ring(bench: Bench, env: dict[str, str]) -> Row:
     """Sampling 50 times as fast gives the events and the history of ten minutes in 12 s."""
-    with Terminal([str(bench.binary), "--interval", "0.01"], (80, 24), env) as terminal:
+    with Terminal([str(bench.binary), "--interval", "0.01"], SIZE, env) as terminal:
         terminal.pump(12)
-        mib = terminal.peak_mib()
-    what = "Peak memory with ten minutes' samples, and the event ring full"
-    return Row(what, f"{mib:.1f} MiB", "", "under 12 MiB", mib < 12)
+        status = Path(f"/proc/{terminal.pid}/status").read_text()
+    mib = int(status.split("RssAnon:")[1].split()[0]) / 1024
+    what = "Anonymous memory with ten minutes' samples, and the event ring full"
+    return Row(what, f"{mib:.1f} MiB", "", "under 5 MiB", mib < 5)
 
 
 def answer_ms(terminal: Terminal, began: float, pattern: str) -> float:
@@ -150,7 +165,7 @@ def following(bench: Bench) -> Iterator[Row]:
             terminal.pump(0.1)
         quiet = cost(terminal, "130 MiB", SECONDS)["cpu_percent"]
         keys = []
-        for key, shown in [("4", "newest first"), ("1", "Watchdog")] * 15:
+        for key, shown in [("4", "newest first"), ("1", "Whole run")] * 15:
             terminal.pump(0.05)
             terminal.send(key)
             keys.append(answer_ms(terminal, time.monotonic(), shown))

@@ -40,17 +40,30 @@ class Shot:
     env: dict[str, str] = field(default_factory=dict)
 
 
-def shots(stage: Stage) -> list[Shot]:
+def shots(stage: Stage, ranks: dict[str, str]) -> list[Shot]:
+    job, card, cards = stage.leaking_job(), stage.card_of_job(), {**stage.cards("h100x8"), **ranks}
     return [
-        Shot("overview", LARGE, ["--demo"], "leaking", keys="j j j"),
+        Shot("overview", (132, 38), job, "held by", wait=14, env=card),
         Shot("overview-80x24", SMALL, ["--demo"], "leaking"),
-        Shot("gpus-80x24", SMALL, [], "cuda:7", wait=28, env=stage.cards("h100x8")),
+        Shot("gpus-80x24", SMALL, [], "is rising", keys=r"\x1b[H j j j", wait=15, env=cards),
         Shot("ranks-80x24", SMALL, ["leak-ddp"], "died", keys="2"),
         Shot("heat-map", LARGE, ["pretrain"], "died", keys="2"),
         Shot("post-mortem", LARGE, ["--demo"], "out of memory", keys="5"),
+        Shot("holders", LARGE, job, "held by", keys="7", wait=14, env=card),
         Shot("thresholds-light", SMALL, ["--demo"], "leaking", keys="t 6 5", light=True),
         Shot("ascii-no-color", SMALL, ["leak-ddp"], "died", env={"NO_COLOR": "1", "LANG": "C"}),
     ]
+
+
+def take(stage: Stage, shot: Shot) -> None:
+    env = {**shot.env, "XDG_STATE_HOME": str(stage.folder / shot.name)}
+    with stage.start(shot.arguments, shot.size, shot.ready, env) as terminal:
+        terminal.pump(shot.wait)
+        press(terminal, shot.keys)
+        picture(terminal.screen, HERE / f"{shot.name}.png", shot.light)
+        if shot.arguments[:1] == ["run"]:
+            # The next picture needs the card, which the job holds until it runs out of memory.
+            assert terminal.wait_for("Post-mortem", 120), terminal.text()
 
 
 def film(stage: Stage) -> None:
@@ -77,11 +90,9 @@ def main() -> None:
     profile = parser.parse_args().profile
     with tempfile.TemporaryDirectory() as folder:
         stage = Stage.build(profile, Path(folder))
-        for shot in shots(stage):
-            with stage.start(shot.arguments, shot.size, shot.ready, shot.env) as terminal:
-                terminal.pump(shot.wait)
-                press(terminal, shot.keys)
-                picture(terminal.screen, HERE / f"{shot.name}.png", shot.light)
+        with stage.ranks() as ranks:
+            for shot in shots(stage, ranks):
+                take(stage, shot)
         film(stage)
 
 

@@ -1,56 +1,92 @@
 //! Conclusions from the store: alerts, leaks, forecasts and findings. No clock and no I/O.
 //!
-//! Each event moves a small state for its series (`watch`). A review compares the series, and
+//! Each event moves a small state for its series (`state`, `update`). A review compares the series, and
 //! writes the findings from that state alone.
 
 pub mod advice;
 mod alert;
+mod assessment;
 mod attempts;
+pub mod batch;
 mod blame;
 mod cache;
+mod censuses;
+mod climb;
 mod clock;
+mod collector;
+mod deaths;
+mod dips;
 mod findings;
 mod floor;
 mod growth;
-mod latch;
+mod held_growth;
+mod held_search;
+mod host_growth;
+mod hysteresis;
 mod leak;
-mod life;
+mod leak_search;
 pub mod oom;
+mod pauses;
 mod peaks;
 mod peers;
 mod phases;
 mod pressure;
+mod reasons;
+mod run_state;
+mod stalls;
+mod state;
 mod statistics;
+mod step_curve;
+mod steps;
 mod trend;
-mod watch;
+mod unseen;
+mod update;
 
+use std::collections::HashMap;
+
+pub use alert::{Alerts, about as alert_about};
+pub use assessment::Assessment;
+pub use censuses::ListedCensus;
 pub use pressure::would_fire;
 
-use self::findings::{Case, Purpose};
+use self::findings::rule::{Purpose, RuleInput};
+use self::host_growth::Grower;
 use self::leak::Leak;
-use self::life::Life;
 use self::peers::Peers;
 use self::phases::MAX_PHASES;
-use self::watch::Watch;
-use crate::model::{Alert, Event, Finding, Now, Outlook, PhaseFigures, SeriesId, Severity, Thresholds};
+use self::run_state::RunState;
+use self::state::SeriesState;
+use self::unseen::Unseen;
+use crate::model::{
+    Bytes, Event, Finding, FindingKind, Forecast, Memory, NamedHolder, Now, Outlook, PhaseFigures, SeriesId,
+    SessionId, Severity, Thresholds, is_step, step_part,
+};
 use crate::store::{Recorded, Series, Store};
-
-/// Changes of alert state, in order.
-pub type Alerts = Vec<(SeriesId, Alert)>;
 
 /// Follows a store event by event.
 #[derive(Debug, Default)]
-pub struct Analyst {
+pub struct Analysis {
     /// By series.
-    watches: Vec<Watch>,
+    states: Vec<SeriesState>,
     peers: Peers,
-    /// Those that the watches' levels come from.
+    /// The series of each process, which share its steps, and each process by session and rank.
+    processes: Vec<Vec<SeriesId>>,
+    process_places: HashMap<(SessionId, u32), usize>,
+    /// Those that the states' levels come from.
     thresholds: Thresholds,
     findings: Vec<Finding>,
+    /// In order, so that those of one kind are together.
+    unseen: Vec<(Unseen, SeriesId)>,
     changed_since_review: bool,
+    /// Whether every series comes from a recording. A run's always does.
+    reads_recordings: bool,
 }
 
-impl Analyst {
+impl Analysis {
+    pub fn new(reads_recordings: bool) -> Self {
+        Self { reads_recordings, ..Self::default() }
+    }
+
     /// Takes in an event that the store has just recorded, and adds any changes of alert state.
     pub fn observe(
         &mut self,
@@ -61,13 +97,16 @@ impl Analyst {
         alerts: &mut Alerts,
     ) {
         self.changed_since_review = true;
-        if recorded.point.is_some() || recorded.series.0 >= self.watches.len() {
+        if recorded.point.is_some() || recorded.series.0 >= self.states.len() {
             self.catch_up(store, thresholds, alerts);
         }
-        let (series, watch) = (store.series(recorded.series), &mut self.watches[recorded.series.0]);
-        match recorded.point {
-            Some(point) => watch.measure(event, point, series, alerts),
-            None => watch.note(event, series, store, alerts),
+        let (series, state) = (store.series(recorded.series), &mut self.states[recorded.series.0]);
+        if let Some(point) = recorded.point {
+            state.measure(event, point, series, alerts);
+        } else if let Some(seconds) = state.note(event, series, store, alerts) {
+            for id in self.processes[state.process].iter().filter(|&&id| id != recorded.series) {
+                self.states[id.0].add_step(seconds);
+            }
         }
     }
 
@@ -75,23 +114,61 @@ impl Analyst {
     /// changed. It is called about once a second, and when loading ends.
     pub fn review(&mut self, store: &Store, thresholds: &Thresholds, now: Now, alerts: &mut Alerts) -> bool {
         self.catch_up(store, thresholds, alerts);
-        for (series, watch) in store.all().iter().zip(&mut self.watches) {
-            let pulse = watch.pulse.take(series, &watch.levels, store, now);
-            self.changed_since_review |= std::mem::replace(&mut watch.pulse, pulse) != pulse;
+        for (series, state) in store.all().iter().zip(&mut self.states) {
+            let activity = state.activity.take(series, &state.levels, store, now);
+            self.changed_since_review |= std::mem::replace(&mut state.activity, activity) != activity;
         }
         if !std::mem::take(&mut self.changed_since_review) {
             return false;
         }
-        let lives: Vec<_> = self.watches.iter().map(|watch| watch.life).collect();
+        let run_states: Vec<_> = self.states.iter().map(|state| state.run_state).collect();
         self.peers.regroup(store);
-        self.judge_lives(store, now);
-        self.peers.compare_peaks(&self.watches);
+        self.judge_run_states(store, now);
         self.judge_leaks(store);
-        for (series, life_before) in store.all().iter().zip(lives) {
-            alert::review(series, &mut self.watches[series.id.0], life_before, store, now, alerts);
+        stalls::judge(store, &mut self.states, alerts);
+        self.peers.compare_peaks(&self.states);
+        for (series, run_state_before) in store.all().iter().zip(run_states) {
+            alert::review(series, &mut self.states[series.id.0], run_state_before, store, now, alerts);
         }
         let findings = self.write(store, Purpose::Review);
-        std::mem::replace(&mut self.findings, findings) != self.findings
+        let states = store.all().iter().zip(&self.states);
+        let mut unseen: Vec<_> = states
+            .filter_map(|(series, state)| Some((Unseen::of(series, state, store)?, series.id)))
+            .collect();
+        unseen.sort_unstable();
+        let changed = (&findings, &unseen) != (&self.findings, &self.unseen);
+        (self.findings, self.unseen) = (findings, unseen);
+        changed
+    }
+
+    /// The verdict on the series that are `wanted`. `undelivered` is what the sources know to be missing.
+    pub fn assess<'a>(
+        &self,
+        store: &Store,
+        findings: &'a [Finding],
+        undelivered: Vec<String>,
+        wanted: impl Fn(SeriesId) -> bool,
+    ) -> Assessment<'a> {
+        let counts = |finding: &&Finding| {
+            let id = finding.series;
+            // An OOM is filed under the memory that ran out, which may not be that of its process.
+            (wanted(id) || store.find(&finding.origin).is_some_and(&wanted))
+                && (self.states[id.0].is_recording || !store.is_replaced(store.series(id)))
+        };
+        let mut unseen = undelivered;
+        for kind in self.unseen.chunk_by(|a, b| a.0 == b.0) {
+            let mut all = kind.iter().filter(|(_, id)| wanted(*id));
+            if let Some(&(why, id)) = all.next() {
+                unseen.push(why.describe(store.series(id), &self.states[id.0], all.count()));
+            }
+        }
+        let is_told = findings.iter().any(|finding| {
+            finding.kind == FindingKind::Oom && finding.origin.is_import() && finding.is_fatal()
+        });
+        if !is_told && !store.all().iter().any(|series| series.latest.is_some()) {
+            unseen.push("no memory was measured".to_owned());
+        }
+        Assessment { findings: findings.iter().filter(counts).collect(), unseen }
     }
 
     /// The findings of the last review, worst first. Of a kind that many series have, only the worst.
@@ -104,22 +181,58 @@ impl Analyst {
         self.write(store, Purpose::FullList)
     }
 
-    /// Every finding of a recording, which is judged by its worst moment even while it grows.
-    pub fn retrospect(&self, store: &Store) -> Vec<Finding> {
-        self.write(store, Purpose::Retrospect)
+    pub fn outlook(&self, series: SeriesId) -> Outlook {
+        let Some(state) = self.states.get(series.0) else { return Outlook::Unknown };
+        if let Some(held) = state.held_leak().filter(|_| state.growth().is_none()) {
+            let left = held.time_left().filter(|_| !state.run_state.is_dead());
+            let forecast = left.map(|likely| Forecast { likely, earliest: likely, latest: likely });
+            return Outlook::Growing {
+                bytes_per_s: held.rate,
+                peak: Bytes(state.peaks.recent() as u64),
+                forecast,
+            };
+        }
+        match state.growth() {
+            Some(growth) => growth.outlook(state.peaks.recent(), state.run_state),
+            None if state.trend.is_steady() => Outlook::Steady,
+            None => Outlook::Unknown,
+        }
     }
 
-    pub fn outlook(&self, series: SeriesId) -> Outlook {
-        match self.watches.get(series.0) {
-            Some(watch @ Watch { leak: Some(leak), .. }) => leak.outlook(watch),
-            Some(watch) if watch.trend.is_steady() => Outlook::Steady,
-            _ => Outlook::Unknown,
+    /// The holder of the series' leak.
+    pub fn leak_holder(&self, series: SeriesId) -> Option<&NamedHolder> {
+        Some(&self.states.get(series.0)?.held_leak()?.growth.holder)
+    }
+
+    /// The latest census of each process and memory. Those that grow come first, and then the largest.
+    pub fn censuses(&self) -> Vec<ListedCensus<'_>> {
+        let mut listed = Vec::new();
+        for (place, all) in self
+            .states
+            .iter()
+            .enumerate()
+            .filter_map(|(place, state)| Some((place, state.censuses.as_deref()?)))
+        {
+            let series = SeriesId(place);
+            listed.extend(all.processes.iter().map(|process| {
+                let growth = process.growing().and_then(|census| census.growth.as_ref());
+                ListedCensus { series, census: &process.latest, growth }
+            }));
+            listed.extend(all.profile.as_deref().map(|census| ListedCensus { series, census, growth: None }));
         }
+        let rate = |one: &ListedCensus| one.growth.map(|growth| growth.bytes_per_s as u64);
+        listed.retain(|one| one.growth.is_some() || !one.census.holders.is_empty());
+        listed.sort_by_key(|one| std::cmp::Reverse((rate(one), one.census.found)));
+        listed
+    }
+
+    pub fn has_censuses(&self) -> bool {
+        self.states.iter().any(|state| state.censuses.is_some())
     }
 
     /// The bytes a second by which the floor climbs, where that is too brief or too small to call a leak.
     pub fn unjudged_rise(&self, series: SeriesId) -> Option<f64> {
-        let climb = self.watches.get(series.0)?.trend.climb()?;
+        let climb = self.states.get(series.0)?.trend.climb()?;
         (self.outlook(series) == Outlook::Unknown).then(|| climb.growth.rate())
     }
 
@@ -131,45 +244,65 @@ impl Analyst {
 
     /// The worst alert that is up for the series.
     pub fn alert_state(&self, series: SeriesId) -> Option<Severity> {
-        self.watches.get(series.0)?.alert_state()
+        self.states.get(series.0)?.alert_state()
     }
 
     /// Whether the series ended in a fatal OOM or a death, as of the last review.
     pub fn is_dead(&self, series: SeriesId) -> bool {
-        self.watches
+        self.states
             .get(series.0)
-            .is_some_and(|watch| matches!(watch.life, Life::Vanished(_)) || watch.has_crashed())
+            .is_some_and(|state| matches!(state.run_state, RunState::Vanished(_)) || state.has_crashed())
     }
 
     /// How many OOMs the series recorded. One finding stands for them all.
     pub fn ooms(&self, series: SeriesId) -> u64 {
-        self.watches.get(series.0).and_then(|watch| watch.oom.as_ref()).map_or(0, |oom| oom.count)
+        self.states.get(series.0).and_then(|state| state.oom.as_ref()).map_or(0, |oom| oom.count)
     }
 
     /// The fragmentation at the series' latest peak, if it reaches its level and is enough to do harm.
     pub fn harmful_fragmentation(&self, series: &Series) -> Option<f64> {
-        let watch = self.watches.get(series.id.0)?;
-        watch.cache.at_level(series, &watch.levels)
+        let state = self.states.get(series.id.0)?;
+        state.cache.at_level(series, &state.levels)
     }
 
     /// The series' phases, in the order of first appearance.
     pub fn phases(&self, series: SeriesId) -> Vec<PhaseFigures> {
-        let Some(watch) = self.watches.get(series.0) else { return Vec::new() };
-        let kept = |path: &str| match watch.leak.as_ref().filter(|leak| !leak.outside) {
+        let Some(state) = self.states.get(series.0) else { return Vec::new() };
+        let kept = |path: &str| match state.leak.as_ref().filter(|leak| !leak.outside) {
             Some(leak) => {
                 let inner = leak.phase.as_ref()?.strip_prefix(path);
-                let guilty = inner.is_some_and(|inner| inner.is_empty() || inner.starts_with(" / "));
-                Some(if guilty { leak.gained().0 as i64 } else { 0 })
+                let leaks = inner.is_some_and(|inner| inner.is_empty() || inner.starts_with(" / "));
+                Some(if leaks { leak.gained().0 as i64 } else { 0 })
             }
-            None => watch.trend.is_steady().then_some(0),
+            None => state.trend.is_steady().then_some(0),
         };
-        let rows = watch.ledger.figures(watch.clock.elapsed());
-        rows.map(|row| PhaseFigures { kept_bytes: kept(&row.path), ..row }).collect()
+        let rows = state.phases.figures(state.clock.elapsed());
+        let traced = |path: &str| match step_part(path) {
+            Some(part) => state.part_peaks.get(part).copied(),
+            None => state.part_peaks.values().copied().max().filter(|_| is_step(path)),
+        };
+        let complete = |row: PhaseFigures| PhaseFigures {
+            kept_bytes: kept(&row.path),
+            peak: row.peak.max(traced(&row.path)),
+            ..row
+        };
+        let mut rows: Vec<_> = rows.map(complete).collect();
+        // The first step's parts come before any whole step.
+        if let Some(place) = rows.iter().position(|row| is_step(&row.path)) {
+            let first_part = rows[..place].iter().position(|row| step_part(&row.path).is_some());
+            rows[first_part.unwrap_or(place)..=place].rotate_right(1);
+        }
+        rows
+    }
+
+    /// The series' memory by step: after each forward pass, or where that is not seen, as sampled.
+    pub fn by_step(&self, series: SeriesId) -> &[(u64, Bytes)] {
+        self.states.get(series.0).map_or(&[], |state| state.step_curve.points())
     }
 
     /// Says that phases are missing from [`Self::phases`], if any are.
     pub fn phase_warning(&self) -> Option<String> {
-        self.watches.iter().any(|watch| watch.ledger.overflowed).then(|| {
+        self.states.iter().any(|state| state.phases.overflowed).then(|| {
             format!(
                 "only the first {MAX_PHASES} phases of a series are listed or blamed; keep step and layer numbers out of their names"
             )
@@ -177,10 +310,11 @@ impl Analyst {
     }
 
     fn write(&self, store: &Store, purpose: Purpose) -> Vec<Finding> {
-        findings::write(&store.all().iter().zip(&self.watches).map(|(series, watch)| Case {
+        findings::write(&store.all().iter().zip(&self.states).map(|(series, state)| RuleInput {
             series,
-            watch,
+            state,
             store,
+            states: &self.states,
             group: self.peers.group_of(series.id),
             purpose,
         }))
@@ -188,41 +322,63 @@ impl Analyst {
 
     /// Takes in new series and changed levels.
     fn catch_up(&mut self, store: &Store, thresholds: &Thresholds, alerts: &mut Alerts) {
-        for series in &store.all()[self.watches.len()..] {
-            let mut watch = Watch::new(series, *thresholds.of(&series.origin));
-            watch.among_hosts = self.watches.first().is_some_and(|first| first.among_hosts);
-            if !watch.among_hosts && series.origin.host != store.all()[0].origin.host {
-                self.watches.iter_mut().chain([&mut watch]).for_each(|watch| watch.among_hosts = true);
+        for series in &store.all()[self.states.len()..] {
+            let mut state = SeriesState::new(series, *thresholds.of(&series.origin));
+            state.is_recording = self.reads_recordings || series.origin.run.is_some();
+            state.among_hosts = self.states.first().is_some_and(|first| first.among_hosts);
+            if !state.among_hosts && series.origin.host != store.all()[0].origin.host {
+                self.states.iter_mut().chain([&mut state]).for_each(|state| state.among_hosts = true);
             }
-            self.watches.push(watch);
+            let process = (series.origin.session.clone(), series.origin.identity.rank);
+            state.process = *self.process_places.entry(process).or_insert_with(|| {
+                self.processes.push(Vec::new());
+                self.processes.len() - 1
+            });
+            self.processes[state.process].push(series.id);
+            self.states.push(state);
         }
         if *thresholds != self.thresholds {
             (self.thresholds, self.changed_since_review) = (thresholds.clone(), true);
-            for (series, watch) in store.all().iter().zip(&mut self.watches) {
-                watch.move_levels(*thresholds.of(&series.origin), series, alerts);
+            for (series, state) in store.all().iter().zip(&mut self.states) {
+                state.move_levels(*thresholds.of(&series.origin), series, alerts);
             }
         }
     }
 
-    fn judge_lives(&mut self, store: &Store, now: Now) {
-        for (series, watch) in store.all().iter().zip(&mut self.watches) {
-            watch.life = Life::of(series, watch, store);
+    fn judge_run_states(&mut self, store: &Store, now: Now) {
+        for (series, state) in store.all().iter().zip(&mut self.states) {
+            state.run_state = RunState::of(series, state.activity, state.has_crashed(), store);
         }
         for job in self.peers.groups.iter_mut().filter(|group| group.is_job) {
-            let vanished = life::vanished(&job.members, &self.watches, store, now);
+            let vanished = deaths::vanished(&job.members, &self.states, store, now);
             let first = vanished.iter().max_by(|a, b| a.1.total_cmp(&b.1));
             job.first_to_die = first.filter(|_| vanished.len() > 1).map(|&(rank, _)| rank);
             for (rank, lead) in vanished {
-                self.watches[rank.0].life = Life::Vanished(lead);
+                self.states[rank.0].run_state = RunState::Vanished(lead);
             }
         }
     }
 
     fn judge_leaks(&mut self, store: &Store) {
         for id in store.all().iter().map(|series| series.id) {
-            let neighbours = self.peers.neighbours(id).map(|peer| &self.watches[peer.0]);
-            let leak = Leak::find(store.series(id), &self.watches[id.0], neighbours);
-            self.watches[id.0].set_leak(leak);
+            let neighbours = self.peers.neighbours(id).map(|peer| &self.states[peer.0]);
+            let leak = Leak::find(store.series(id), &self.states[id.0], neighbours);
+            self.states[id.0].set_leak(leak);
+        }
+        held_search::judge(store, &mut self.states);
+        for host in store.all().iter().filter(|series| series.origin.device.memory == Memory::Host) {
+            let leak = self.states[host.id.0].leak.as_ref();
+            let grower = leak.map(|leak| host_growth::grower(host, leak, &self.states, store));
+            let state = &mut self.states[host.id.0];
+            let is_running = state.run_state == RunState::Running;
+            // Other programs threaten a job only while it runs.
+            state.filling = (state.leak)
+                .take_if(|_| matches!(grower, Some(Grower::Others | Grower::HealthyJob)))
+                .filter(|_| is_running && grower == Some(Grower::Others))
+                .map(Box::new);
+            if let Some(leak) = &mut state.leak {
+                leak.is_the_jobs = grower == Some(Grower::Job);
+            }
         }
     }
 }

@@ -1,39 +1,30 @@
 //! The command line: arguments in, an exit code out. Each command has a file.
 
 mod attach;
+mod compare;
 mod dashboard;
+mod default;
 mod diagnose;
 mod export;
 mod inputs;
 mod manual;
+mod outputs;
 mod print;
 mod probe;
+mod program;
 mod record;
 mod report;
 mod run;
 mod runs;
+mod sources;
 mod status;
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use clap::{Arg, ArgAction, ArgMatches};
 
-use crate::config::{self, ConfigError, Group, KEYS, Key, LEVEL_KEYS, Settings};
-
-const COMMANDS: &[Command] = &[
-    run::COMMAND,
-    runs::COMMAND,
-    attach::COMMAND,
-    status::COMMAND,
-    record::COMMAND,
-    report::COMMAND,
-    export::COMMAND,
-    diagnose::COMMAND,
-    probe::COMMAND,
-    manual::COMPLETIONS,
-    manual::MAN,
-];
+pub use self::program::main;
+use crate::config::{self, Group, KEYS, LEVEL_KEYS, Setting, Settings};
 
 /// One command of the program.
 struct Command {
@@ -59,47 +50,7 @@ enum Exit {
 /// An error in how the program was called, rather than in what it met.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-struct Usage(String);
-
-/// Not clap's 2, which here means a risk.
-const WRONG_USAGE: u8 = 64;
-
-/// Runs the program with this process's arguments.
-#[must_use]
-pub fn main() -> ExitCode {
-    let matches = match definition().try_get_matches() {
-        Ok(matches) => matches,
-        Err(error) => {
-            error.print().ok();
-            return ExitCode::from(if error.use_stderr() { WRONG_USAGE } else { 0 });
-        }
-    };
-    let chosen =
-        COMMANDS.iter().find_map(|command| Some((command, matches.subcommand_matches(command.name)?)));
-    let (command, matches) = chosen.unwrap_or((&dashboard::COMMAND, &matches));
-    ExitCode::from(match command.settings(matches).and_then(|settings| (command.run)(matches, settings)) {
-        Ok(Exit::Done) => 0,
-        Ok(Exit::Risk) => 2,
-        Ok(Exit::Status(status)) => status,
-        Err(error) => {
-            print::note(&format!("{error:#}"));
-            if error.is::<Usage>() || matches!(error.downcast_ref(), Some(ConfigError::Flag { .. })) {
-                WRONG_USAGE
-            } else {
-                1
-            }
-        }
-    })
-}
-
-fn definition() -> clap::Command {
-    dashboard::COMMAND
-        .definition()
-        .version(env!("CARGO_PKG_VERSION"))
-        .max_term_width(110)
-        .args_conflicts_with_subcommands(true)
-        .subcommands(COMMANDS.iter().map(Command::definition))
-}
+struct UsageError(String);
 
 impl Command {
     fn definition(&self) -> clap::Command {
@@ -114,7 +65,7 @@ impl Command {
     }
 
     fn flags(&self) -> impl Iterator<Item = Arg> {
-        fn of_group<T>(keys: &[Key<T>], group: Group) -> impl Iterator<Item = Arg> {
+        fn of_group<T>(keys: &[Setting<T>], group: Group) -> impl Iterator<Item = Arg> {
             keys.iter().filter(move |key| key.group == group).map(|key| {
                 let flag =
                     Arg::new(key.name).long(key.name).help(key.help()).help_heading(key.group.heading());

@@ -1,18 +1,22 @@
 //! Settings: the defaults, under the config file, under the flags.
 
+mod error;
 mod file;
 mod keys;
 mod save;
+mod values;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use file::{ConfigError, load};
-pub use keys::{Group, KEYS, Key, LEVEL_KEYS};
+pub use error::ConfigError;
+pub use file::load;
+pub use keys::{Group, KEYS, LEVEL_KEYS, Setting};
 pub use save::save_thresholds;
 
-use crate::model::{Bytes, Identity, Thresholds};
+use crate::format::tools::ImportOptions;
+use crate::model::{Bytes, Identity, Level, Thresholds};
 
 /// Every setting. `keys.rs` says what each means.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,6 +32,7 @@ pub struct Settings {
 
     /// Paths to follow instead of devices; with `ssh`, on the remote hosts.
     pub follow: Vec<PathBuf>,
+    pub import: ImportOptions,
     pub demo: bool,
     /// As typed: hosts, ranges and `@file`s, separated by commas.
     pub ssh: Option<String>,
@@ -35,6 +40,7 @@ pub struct Settings {
     pub remote_binary: String,
     pub prometheus: Option<String>,
     pub selector: Option<String>,
+    pub tenant: Option<String>,
     pub token_file: Option<PathBuf>,
     pub ca_file: Option<PathBuf>,
     pub backfill: Duration,
@@ -52,6 +58,7 @@ pub struct Settings {
     pub event_capacity: usize,
 
     pub no_probe: bool,
+    pub no_census: bool,
     pub trace_allocations: bool,
     pub profile_on_stop: bool,
     pub oom_dir: Option<PathBuf>,
@@ -59,6 +66,8 @@ pub struct Settings {
     pub oom_keep: usize,
     pub oom_max: Bytes,
     pub runs_max: Bytes,
+
+    pub tolerance: Level,
 
     pub ascii: bool,
     pub no_mouse: bool,
@@ -77,12 +86,14 @@ impl Default for Settings {
             devices: Vec::new(),
             identity: Identity::from_launcher(|name| std::env::var(name).ok()),
             follow: Vec::new(),
+            import: ImportOptions::default(),
             demo: false,
             ssh: None,
             ssh_command: "ssh".to_owned(),
             remote_binary: "stormlog-tui".to_owned(),
             prometheus: None,
             selector: None,
+            tenant: None,
             token_file: None,
             ca_file: None,
             backfill: Duration::from_hours(1),
@@ -96,6 +107,7 @@ impl Default for Settings {
             history: Bytes::mib(128),
             event_capacity: 10_000,
             no_probe: false,
+            no_census: false,
             trace_allocations: false,
             profile_on_stop: false,
             oom_dir: None,
@@ -103,6 +115,7 @@ impl Default for Settings {
             oom_keep: 5,
             oom_max: Bytes::mib(256),
             runs_max: Bytes::gib(4),
+            tolerance: Level::Percent(5.0),
             ascii: false,
             no_mouse: false,
             no_bell: false,

@@ -3,6 +3,7 @@
 pub mod fuzz;
 
 pub use crate::analysis::*;
+pub use crate::format::decode::{Decoder, Defaults, Detail, Origins};
 pub use crate::model::*;
 pub use crate::store::*;
 
@@ -14,7 +15,8 @@ pub fn event(
     reading: Reading,
     phase: Option<PhaseMark>,
 ) -> Event {
-    Event { phase, ..Event::new(time, kind, std::sync::Arc::clone(origin)).with_reading(reading) }
+    let body = phase.map_or_else(|| kind.empty_body(), Body::Phase);
+    Event::new(time, kind, std::sync::Arc::clone(origin)).with_reading(reading).with_body(body)
 }
 
 /// A dashboard with no terminal and no source.

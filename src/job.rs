@@ -1,22 +1,20 @@
-//! The recorder: it starts a job, holds a session for it, and leaves an account of its end.
+//! A job under `run`: its recorder, its run's folder, and what a dashboard needs to show it.
 
-mod archive;
+mod client;
+mod control;
 mod folder;
-mod guard;
-mod judge;
-mod kernel;
+pub mod inherited;
 mod launch;
+pub mod logger;
+pub mod orphans;
 mod output;
-mod place;
-mod recorder;
-mod remote;
+mod record;
+mod socket;
+mod sources;
 mod trim;
-mod view;
-mod watch;
-mod window;
 
+pub use client::{OnlyRuns, RunView, only_runs};
 pub use folder::{Run, Runs};
-pub use guard::Guard;
-pub use launch::Streams;
-pub use recorder::Recorder;
-pub use view::RunView;
+pub use launch::{Unstartable, run_unrecorded};
+pub use record::{AttachedSource, Recorder, Streams};
+pub use sources::with_jobs;

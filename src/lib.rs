@@ -15,6 +15,7 @@
 //! # Ok::<(), stormlog_tui::Error>(())
 //! ```
 
+#![cfg_attr(not(test), deny(clippy::disallowed_methods))]
 #![cfg_attr(
     feature = "internals",
     allow(
@@ -37,6 +38,7 @@ mod analysis;
 mod config;
 
 mod output;
+mod probe;
 
 mod source;
 

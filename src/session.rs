@@ -1,16 +1,23 @@
 //! [`TrackerSession`]: sources in; history, alerts and recordings out.
 
+mod alerts;
+mod assess;
 mod backend;
+mod backlog;
 mod builder;
 mod callbacks;
+mod cleanup;
 mod core;
+mod error;
 mod ingest;
 mod lifecycle;
 mod phase;
-mod recorder;
+mod start_stop;
 mod statistics;
 mod tracked;
+mod unused_levels;
 mod watchdog;
+mod writer;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +25,7 @@ use std::time::Duration;
 pub use backend::Backend;
 pub use builder::SessionBuilder;
 pub use callbacks::{CallbackId, CallbackResult};
+pub use error::{CleanupError, Error};
 #[cfg(any(test, feature = "internals"))]
 pub use ingest::Outbox;
 pub use phase::Phase;
@@ -28,17 +36,12 @@ use self::core::Core;
 use crate::config::Settings;
 use crate::model::{Alert, Bytes, CleanupLevel, Event, SessionSummary, Thresholds};
 use crate::output::Recording;
-use crate::source::{Snapshot, Source};
+use crate::source::{ControlError, Snapshot, Source};
 use crate::store::{Cursor, EventBatch};
 
 const DEFAULT_BATCH: usize = 50;
 /// How long `start` waits for a driver, and how long ending waits for a disk or a hook.
-const PATIENCE: Duration = Duration::from_secs(3);
-
-/// Why a session could not do what was asked. The text names the cause and the way out.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(pub(crate) String);
+const START_STOP_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Tracks memory on threads of its own, from [`start`](Self::start) to [`stop`](Self::stop).
 ///
@@ -48,24 +51,19 @@ pub struct TrackerSession {
 }
 
 impl TrackerSession {
-    /// A session over this machine's accelerators, or its CPU if it has none.
-    pub fn builder() -> SessionBuilder {
-        SessionBuilder::default()
-    }
-
     /// Begins tracking, and waits up to 3 s for the first figures. Does nothing if it is running.
     ///
     /// # Errors
     /// If the sink cannot be opened.
     pub fn start(&self) -> Result<(), Error> {
         self.begin()?;
-        self.wait_until(PATIENCE, Tracked::is_settled);
+        self.wait_until(START_STOP_TIMEOUT, Tracked::is_settled);
         Ok(())
     }
 
     /// Ends tracking and closes the sink. History stays. Does nothing if it is not running.
     pub fn stop(&self) {
-        self.core.stop(PATIENCE);
+        self.core.stop(START_STOP_TIMEOUT);
     }
 
     /// Whether it has been started, and not stopped since.
@@ -135,7 +133,7 @@ impl TrackerSession {
     /// # Errors
     /// If a warning level is not below its critical level.
     pub fn set_thresholds(&self, thresholds: Thresholds) -> Result<(), Error> {
-        builder::check(&thresholds)?;
+        error::check_levels(&thresholds)?;
         let before = self.thresholds();
         self.core.controls.iter().for_each(|control| control.change_thresholds(&before, &thresholds));
         self.core.change(|tracked| tracked.thresholds = thresholds);
@@ -180,7 +178,7 @@ impl TrackerSession {
     /// # Errors
     /// If there is nothing to carry it out, every step failed, or another cleanup is under way.
     pub fn clean_up(&self, level: CleanupLevel) -> Result<Option<Bytes>, Error> {
-        let outcome = self.clean_up_in_detail(level).map_err(Error)?;
+        let outcome = self.clean_up_in_detail(level).map_err(Error::new)?;
         Ok(outcome.total_freed().map(|freed| Bytes(freed.max(0) as u64)))
     }
 
@@ -190,7 +188,7 @@ impl TrackerSession {
     /// If the extension is another, or the file cannot be written.
     pub fn export(&self, path: impl AsRef<std::path::Path>) -> Result<usize, Error> {
         let events = self.poll_at_most(Cursor::default(), usize::MAX).events;
-        crate::output::export::write_all(path.as_ref(), &events).map_err(Error)?;
+        crate::output::export::write_all(path.as_ref(), &events).map_err(Error::new)?;
         Ok(events.len())
     }
 }
@@ -203,7 +201,7 @@ impl TrackerSession {
 
     /// [`Self::start`] without the wait.
     pub(crate) fn begin(&self) -> Result<(), Error> {
-        self.core.begin().map_err(Error)
+        self.core.begin().map_err(Error::new)
     }
 
     /// Writes the next run's events here too, besides any sink of the settings.
@@ -222,8 +220,8 @@ impl TrackerSession {
     }
 
     /// Waits until `done` holds, and says whether it did in time.
-    pub(crate) fn wait_until(&self, patience: Duration, done: impl Fn(&Tracked) -> bool) -> bool {
-        self.core.wait_until(patience, done)
+    pub(crate) fn wait_until(&self, timeout: Duration, done: impl Fn(&Tracked) -> bool) -> bool {
+        self.core.wait_until(timeout, done)
     }
 
     /// Calls `wake`, which must not block, after every change.
@@ -239,7 +237,7 @@ impl TrackerSession {
     pub(crate) fn clean_up_in_detail(
         &self,
         level: CleanupLevel,
-    ) -> Result<crate::model::CleanupOutcome, String> {
+    ) -> Result<crate::model::CleanupOutcome, CleanupError> {
         self.core.clean_up(level, watchdog::Reason::Asked)
     }
 
@@ -248,14 +246,17 @@ impl TrackerSession {
         self.core.cleanup_unreachable()
     }
 
-    pub(crate) fn snapshot(&self) -> Result<Snapshot, String> {
-        let hint = "a snapshot needs the job's help: start it with `stormlog-tui run -- python train.py`";
-        self.core.controls.first().ok_or(hint)?.snapshot()
+    pub(crate) fn snapshot(&self) -> Result<Snapshot, ControlError> {
+        self.core.controls.first().ok_or(ControlError::NoJob)?.snapshot()
     }
 
-    /// Stops for good, waiting at most `patience` for a slow disk or hook.
-    pub(crate) fn close(&self, patience: Duration) {
-        self.core.close(patience);
+    pub(crate) fn send_input(&self, typed: &crate::model::Typed) -> Result<(), ControlError> {
+        self.core.controls.first().ok_or(ControlError::NoJob)?.send_input(typed)
+    }
+
+    /// Stops for good, waiting at most `timeout` for a slow disk or hook.
+    pub(crate) fn close(&self, timeout: Duration) {
+        self.core.close(timeout);
     }
 
     /// A sentence for each hook that has missed alerts, to be told after [`Self::close`].
@@ -266,7 +267,7 @@ impl TrackerSession {
 
 impl Drop for TrackerSession {
     fn drop(&mut self) {
-        self.close(PATIENCE);
+        self.close(START_STOP_TIMEOUT);
     }
 }
 

@@ -1,24 +1,25 @@
 //! What feeds a session. Every source yields the same updates, from threads of its own.
 
+mod choice;
 pub mod demo;
 mod feed;
 pub mod follow;
-pub mod probe;
 pub mod prometheus;
 mod remote;
 pub mod sampler;
 pub mod ssh;
 
 use std::path::PathBuf;
-use std::sync::Arc;
+
 use std::time::Duration;
 
-pub use feed::Feed;
+pub use choice::{SourceError, choose};
+pub use feed::{Feed, Source};
 
 use crate::config::Settings;
 use crate::model::{
     Alert, CallSite, CleanupLevel, CleanupOutcome, Event, JobView, Process, SessionId, SessionSummary,
-    SkippedLine, SourceStatus, Thresholds,
+    SkippedLine, SourceStatus, Thresholds, Typed, Writer,
 };
 
 /// News from a source.
@@ -32,6 +33,8 @@ pub enum Update {
     },
     /// What a manifest says about a session, or how one that the source ran has ended.
     Session(SessionSummary),
+    /// Follows the `Session` that it is about.
+    Writer(SessionId, Writer),
     /// Replaces the process table.
     Processes(Vec<Process>),
     Status(SourceStatus),
@@ -52,27 +55,6 @@ pub enum Update {
     Thresholds(Thresholds),
 }
 
-/// Something that produces updates.
-pub trait Source: Send {
-    /// Starts the source's threads and returns at once. They end when the feed closes, and nobody
-    /// waits for them. One that must be waited for says so in a status before this returns.
-    fn start(&mut self, feed: Feed);
-
-    /// Whether it measures this machine. Such a source records under [`Feed::session`], and is
-    /// ended and started anew with each session. Any other is started once, and only paused.
-    fn is_local(&self) -> bool {
-        false
-    }
-
-    /// Releases what outlives threads, such as child processes. The feed is closed by then.
-    fn stop(&mut self) {}
-
-    /// The way to the job behind this source, if there is one.
-    fn control(&self) -> Option<Arc<dyn Control>> {
-        None
-    }
-}
-
 /// What holds a job's memory at one moment.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Snapshot {
@@ -87,6 +69,23 @@ pub struct Snapshot {
 pub const NO_JOB: &str =
     "nothing to clean up from here: start the job with `stormlog-tui run`, or pass --on-cleanup COMMAND";
 
+/// Why a command did not reach a job, or failed there.
+#[derive(Debug, thiserror::Error)]
+pub enum ControlError {
+    #[error("no job is attached; start one with `stormlog-tui run -- python train.py`")]
+    NoJob,
+    #[error("the job takes no input")]
+    NoInput,
+    #[error(transparent)]
+    Failed(Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl ControlError {
+    pub fn failed(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
 /// Commands to a job.
 pub trait Control: Send + Sync {
     /// Whether a recorder at the other end runs the watchdog and records cleanups itself.
@@ -99,7 +98,12 @@ pub trait Control: Send + Sync {
     fn clean_up(&self, level: CleanupLevel) -> CleanupOutcome;
 
     /// Writes a bundle now, waiting a bounded time for it.
-    fn snapshot(&self) -> Result<Snapshot, String>;
+    fn snapshot(&self) -> Result<Snapshot, ControlError>;
+
+    /// Gives the job input, waiting a bounded time for it to be taken.
+    fn send_input(&self, _typed: &Typed) -> Result<(), ControlError> {
+        Err(ControlError::NoInput)
+    }
 
     /// Passes on what has changed in the thresholds. Returns at once.
     fn change_thresholds(&self, _before: &Thresholds, _after: &Thresholds) {}
@@ -116,17 +120,6 @@ pub trait Control: Send + Sync {
 
     /// Passes on a change of alert state. Returns at once.
     fn alert(&self, _alert: &Alert) {}
-}
-
-/// The source that the settings ask for, or why they cannot be followed.
-pub fn choose(settings: &Settings) -> Result<Box<dyn Source>, String> {
-    Ok(match settings {
-        Settings { demo: true, .. } => Box::new(demo::Demo),
-        Settings { ssh: Some(_), .. } => Box::new(ssh::Ssh::new(settings)?),
-        Settings { follow, .. } if !follow.is_empty() => Box::new(follow::Follow::new(follow.clone())),
-        Settings { prometheus: Some(_), .. } => Box::new(prometheus::Prometheus::new(settings)?),
-        _ => Box::new(sampler::Sampler::new(settings)?),
-    })
 }
 
 /// This machine's name, as records give it.

@@ -1,9 +1,13 @@
 //! Bounded history that answers range queries in time proportional to the screen's width.
 
+mod bounded;
 mod history;
 mod log;
+mod packed;
 mod phases;
+mod rise;
 mod series;
+mod succession;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,14 +19,18 @@ pub use log::{Cursor, EventBatch, EventLog, Logged};
 pub use phases::PhaseTrack;
 pub use series::{Current, Series};
 
+use self::succession::Succession;
 use crate::model::{
-    Bytes, Event, EventKind, Now, Origin, Pool, SeriesId, SessionId, SessionStatus, SessionSummary, Timestamp,
+    Body, Bytes, Event, EventKind, Memory, Now, Origin, Pool, Process, RunId, SeriesId, SeriesKey, SessionId,
+    SessionStatus, SessionSummary, Timestamp, Writer,
 };
 
 /// More series than this are refused: 8,192 ranks that restart a few times still fit.
 pub const MAX_SERIES: usize = 65_536;
 /// Event types past this many are counted together as `other`.
 const MAX_EVENT_TYPES: usize = 256;
+/// How much later than the driver's a run's records can be, since they come through its sink.
+const RUN_DELAY: Duration = Duration::from_millis(2500);
 
 /// What is known about one session.
 #[derive(Debug)]
@@ -35,6 +43,9 @@ pub struct SessionLog {
     pub span: Option<(Timestamp, Timestamp)>,
     /// Whether it has a `stop` event, and no `start` after that.
     pub stopped: bool,
+    /// Whether it has a `start` event.
+    pub started: bool,
+    pub writer: Writer,
     pub phases: PhaseTrack,
 }
 
@@ -57,40 +68,48 @@ pub struct Recorded {
     pub point: Option<Point>,
 }
 
-/// A device, whichever session saw it: host, pool, rank, index.
-type Place = (String, Pool, u32, i32);
+/// A series within its session: host, pool, rank, index.
+type SeriesSlot = (usize, String, Pool, u32, i32);
 
 /// Every series and session seen so far.
 #[derive(Debug)]
 pub struct Store {
+    /// The latest table of processes, for advice that names them.
+    pub processes: Arc<[Process]>,
     budget: Bytes,
     series: Vec<Series>,
-    by_key: HashMap<(usize, Place), SeriesId>,
+    by_key: HashMap<SeriesSlot, SeriesId>,
     /// Origins by address. Each entry holds its origin, so that the address is not reused.
     by_origin: HashMap<usize, (Arc<Origin>, SeriesId)>,
-    by_place: HashMap<Place, usize>,
-    /// For each place, when the latest of its series that have figures began.
-    latest_starts: Vec<Timestamp>,
+    succession: Succession,
+    /// The series of runs on each card, by host and index.
+    on_cards: HashMap<(String, i32), Vec<SeriesId>>,
+    /// The greatest world size in each run.
+    world_sizes: HashMap<RunId, u32>,
     sessions: Vec<SessionLog>,
     by_session: HashMap<SessionId, usize>,
     event_types: Vec<(EventKind, u64)>,
     refused: u64,
+    exit_status: Option<i64>,
 }
 
 impl Store {
     /// An empty store whose history stays within `budget`.
     pub fn new(budget: Bytes) -> Self {
         Self {
+            processes: Arc::new([]),
             budget,
             series: Vec::new(),
             by_key: HashMap::new(),
             by_origin: HashMap::new(),
-            by_place: HashMap::new(),
-            latest_starts: Vec::new(),
+            succession: Succession::default(),
+            on_cards: HashMap::new(),
+            world_sizes: HashMap::new(),
             sessions: Vec::new(),
             by_session: HashMap::new(),
             event_types: Vec::new(),
             refused: 0,
+            exit_status: None,
         }
     }
 
@@ -105,8 +124,7 @@ impl Store {
         let series = &mut self.series[id.0];
         let point = series.record(event, now, live);
         if series.has_figures() {
-            let latest = &mut self.latest_starts[series.place];
-            *latest = series.first_event.max(*latest);
+            self.succession.note_start(series.lineage, series.first_event);
         }
         let session = &mut self.sessions[series.session];
         session.events += 1;
@@ -114,10 +132,19 @@ impl Store {
             Some(session.span.map_or((event.time, event.time), |(first, last)| {
                 (first.min(event.time), last.max(event.time))
             }));
-        // Records with no id can hold several runs, one after another.
-        session.stopped = event.kind == EventKind::Stop || session.stopped && event.kind != EventKind::Start;
-        if let Some(mark) = &event.phase {
-            session.phases.record(event.time, event.kind == EventKind::PhaseEnter, mark);
+        if live && session.writer != Writer::Copied {
+            session.writer = Writer::Unknown;
+        }
+        match &event.body {
+            Body::Phase(mark) => session.phases.record(event.time, event.kind == EventKind::PhaseEnter, mark),
+            // Records with no id can hold several runs, one after another.
+            _ if event.kind == EventKind::Start => (session.started, session.stopped) = (true, false),
+            Body::Stop { exit_status } => {
+                session.stopped = true;
+                let failure = self.exit_status.filter(|status| *status != 0);
+                self.exit_status = failure.or(*exit_status).or(self.exit_status);
+            }
+            _ => {}
         }
         Some(Recorded { series: id, point })
     }
@@ -126,8 +153,21 @@ impl Store {
     pub fn note_session(&mut self, summary: SessionSummary) {
         if self.sessions.len() < 2 * MAX_SERIES {
             let index = self.session_index(&SessionId::Named(summary.session_id.as_str().into()));
-            self.sessions[index].summary = Some(summary);
+            let session = &mut self.sessions[index];
+            (session.summary, session.writer) = (Some(summary), Writer::Unknown);
         }
+    }
+
+    /// Takes in what is known about the writer of a session that has been noted.
+    pub fn note_writer(&mut self, session: &SessionId, writer: Writer) {
+        if let Some(&index) = self.by_session.get(session) {
+            self.sessions[index].writer = writer;
+        }
+    }
+
+    /// How a recorded job ended. Of several, the first that failed.
+    pub fn exit_status(&self) -> Option<i64> {
+        self.exit_status
     }
 
     /// Every series, in the order of their ids.
@@ -141,17 +181,48 @@ impl Store {
 
     /// The series that an event with this origin went to.
     pub fn find(&self, origin: &Origin) -> Option<SeriesId> {
-        self.by_key.get(&(*self.by_session.get(&origin.session)?, place(origin))).copied()
+        self.by_key.get(&slot(*self.by_session.get(&origin.session)?, origin)).copied()
     }
 
-    /// The series that no later session of the same device has replaced.
+    /// The series that no other has replaced.
     pub fn current(&self) -> impl Iterator<Item = &Series> {
         self.series.iter().filter(|series| series.has_figures() && !self.is_replaced(series))
     }
 
-    /// Whether another session of the same device began after this one's last event.
+    /// Whether a later session of the same job has taken its place, or it [`Self::is_covered`].
     pub fn is_replaced(&self, series: &Series) -> bool {
-        self.latest_starts[series.place] > series.last_event
+        self.succession.latest_start(series.lineage) > series.last_event || self.is_covered(series)
+    }
+
+    /// Whether it is the driver's view of a card for which a live run has a series of its own.
+    pub fn is_covered(&self, series: &Series) -> bool {
+        let origin = &series.origin;
+        let is_live = |id: &SeriesId| {
+            let other = self.series(*id);
+            let is_recent =
+                series.last_event.since(other.last_event) <= other.cadence().overdue() + RUN_DELAY;
+            other.latest.is_some()
+                && other.first_event <= series.last_event
+                && is_recent
+                && !self.has_stopped(other)
+        };
+        series.is_of_the_driver()
+            && !self.on_cards.is_empty()
+            && self
+                .on_cards
+                .get(&(origin.host.clone(), origin.device.id))
+                .is_some_and(|runs| runs.iter().any(is_live))
+    }
+
+    /// Whether it is the process tree of a run's launcher, from before its ranks had series.
+    pub fn is_launcher(&self, series: &Series) -> bool {
+        series.origin.device.memory == Memory::Tree && self.is_beside_ranks(series)
+    }
+
+    /// Whether its run has ranks, and it is none of theirs.
+    pub fn is_beside_ranks(&self, series: &Series) -> bool {
+        let ranks = series.origin.run.as_ref().and_then(|run| self.world_sizes.get(run));
+        ranks.is_some_and(|ranks| *ranks > series.origin.identity.world_size)
     }
 
     /// Every session, in the order in which they became known.
@@ -166,7 +237,7 @@ impl Store {
     /// Whether the series' session said that it stopped, so that silence is expected.
     pub fn has_stopped(&self, series: &Series) -> bool {
         let session = self.session_of(series);
-        session.stopped || session.status() == SessionStatus::Completed
+        session.stopped || session.status() == SessionStatus::Completed || session.writer == Writer::Copied
     }
 
     /// How many events of each type were recorded.
@@ -230,12 +301,16 @@ impl Store {
         }
         let id = SeriesId(self.series.len());
         let session = self.session_index(&origin.session);
-        self.by_key.insert((session, place(origin)), id);
-        let place = *self.by_place.entry(place(origin)).or_insert_with(|| {
-            self.latest_starts.push(Timestamp(i64::MIN));
-            self.latest_starts.len() - 1
-        });
-        self.series.push(Series::new(id, session, place, Arc::clone(origin)));
+        let key = SeriesKey::of(origin);
+        self.series.push(Series::new(id, session, self.succession.lineage(&key), Arc::clone(origin)));
+        if let Some(run) = &key.run {
+            let size = self.world_sizes.entry(run.clone()).or_default();
+            *size = origin.identity.world_size.max(*size);
+            if key.memory == Memory::Device {
+                self.on_cards.entry((key.host.clone(), key.device)).or_default().push(id);
+            }
+        }
+        self.by_key.insert(slot(session, origin), id);
         self.share_budget();
         Some(id)
     }
@@ -260,6 +335,8 @@ impl Store {
                 events: 0,
                 span: None,
                 stopped: false,
+                started: false,
+                writer: Writer::Unknown,
                 phases,
             });
             self.sessions.len() - 1
@@ -267,21 +344,9 @@ impl Store {
     }
 }
 
-fn place(origin: &Origin) -> Place {
-    (origin.host.clone(), origin.device.pool, origin.identity.rank, origin.device.id)
-}
-
-/// Appends to a queue that never allocates room for more than `capacity` items.
-/// Says whether the oldest item had to go.
-fn push_bounded<T>(queue: &mut std::collections::VecDeque<T>, item: T, capacity: usize) -> bool {
-    let full = queue.len() >= capacity.max(1);
-    if full {
-        queue.pop_front();
-    } else if queue.len() == queue.capacity() {
-        queue.reserve_exact((queue.len() / 2).max(4).min(capacity.max(1) - queue.len()));
-    }
-    queue.push_back(item);
-    full
+/// Within a session, a record that lacks the run, the job id or a name is still of the same series.
+fn slot(session: usize, origin: &Origin) -> SeriesSlot {
+    (session, origin.host.clone(), origin.device.memory.pool(), origin.identity.rank, origin.device.id)
 }
 
 #[cfg(test)]

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::model::{Bytes, Device, Event, EventKind, Identity, Now, Origin, Reading, SessionId, Timestamp};
+use crate::model::{
+    Bytes, Device, Event, EventKind, Exception, Failure, Identity, Now, Origin, Reading, SessionId, Timestamp,
+};
 
 /// The size of every made-up card.
 pub const CARD: Bytes = Bytes::gib(80);
@@ -37,6 +39,7 @@ pub fn origin(rank: u32) -> Arc<Origin> {
             local_rank: rank % 8,
             world_size: 8.max(rank + 1),
         },
+        run: None,
         device: Device { id: (rank % 8) as i32, backend: "cuda".into(), ..Device::default() },
         collector: "stormlog.cuda_tracker".into(),
         interval: Duration::from_millis(500),
@@ -54,4 +57,14 @@ pub fn sample(origin: &Arc<Origin>, seconds: f64, mib: u64) -> Event {
         total: Some(CARD),
         ..Reading::default()
     })
+}
+
+pub fn oom(origin: &Arc<Origin>, seconds: f64, failure: Failure) -> Event {
+    Event::failed(at(seconds), EventKind::Error, Arc::clone(origin), failure)
+}
+
+/// A failure of which only the exception is known.
+pub fn raised(name: &str, message: &str) -> Failure {
+    let exception = Exception { name: name.into(), message: message.into(), ..Exception::default() };
+    Failure { exception: Some(exception), ..Failure::default() }
 }

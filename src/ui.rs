@@ -56,7 +56,7 @@ fn too_small(canvas: &mut Canvas, area: Rect) {
 /// dashboard draws nothing.
 pub fn clock_face(state: &State, world: World) -> u64 {
     let mut hasher = DefaultHasher::new();
-    let shown = state.roster.in_order.iter().map(|&id| world.tracked.store.series(id));
+    let shown = state.series_list.in_order.iter().map(|&id| world.tracked.store.series(id));
     for series in shown.filter(|series| series.is_stale(world.now)) {
         (series.id, series.age(world.now).map(words::coarse)).hash(&mut hasher);
     }

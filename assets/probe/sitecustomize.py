@@ -1,5 +1,6 @@
 """Starts stormlog-tui's probe, after running the sitecustomize that this file hides."""
 
+import _signal  # type: ignore[import-not-found]
 import os
 import sys
 
@@ -21,14 +22,22 @@ def _run_hidden() -> None:
         spec.loader.exec_module(module)
 
 
-def _compile_probe() -> None:
+def _load_probe() -> None:
     """Keeps the probe's bytecode in its own folder, or each start would pay for compiling it."""
-    source = os.path.join(os.path.dirname(__file__), "stormlog_probe.py")
-    sys.dont_write_bytecode = False
+    spec = PathFinder.find_spec("stormlog_probe", [os.path.dirname(__file__)])
+    assert spec and isinstance(spec.loader, SourceFileLoader)
+    is_compiled = os.path.exists(spec.cached or "")
+    setting, sys.dont_write_bytecode = sys.dont_write_bytecode, False
     try:
-        SourceFileLoader("stormlog_probe", source).get_code("stormlog_probe")
+        code = spec.loader.get_code(spec.name)
     finally:
-        sys.dont_write_bytecode = True
+        sys.dont_write_bytecode = setting
+    assert code
+    module = sys.modules[spec.name] = module_from_spec(spec)
+    exec(code, vars(module))
+    # Or what compiling took would count as the job's, and in each of its forks.
+    if not is_compiled:
+        module._quietly(module._trim_heap)
 
 
 def _standard_library_first() -> "list[str]":
@@ -45,15 +54,25 @@ def _forget(names: "set[str]") -> None:
             del sys.modules[name]
 
 
+def _is_subinterpreter() -> bool:
+    """There even importing `threading` can hang the job. No signal has the number 0."""
+    try:
+        _signal.signal(0, _signal.SIG_DFL)
+    except ValueError as error:
+        return "main thread" in str(error)
+    return False
+
+
 def _start_probe() -> None:
     path, loaded = sys.path, set(sys.modules)
     try:
         sys.path = _standard_library_first()
-        if sys.dont_write_bytecode:
-            _compile_probe()
-        import stormlog_probe  # noqa: F401
-    except Exception:
-        pass
+        if "stormlog_probe" not in loaded:
+            _load_probe()
+    except Exception as error:
+        sys.modules.pop("stormlog_probe", None)
+        if os.environ.get("STORMLOG_PROBE_DEBUG") == "1":
+            print(f"stormlog_probe[{os.getpid()}]: cannot start: {error!r}", file=sys.stderr)
     finally:
         sys.path = path
         _forget(set(sys.modules) - loaded)
@@ -62,4 +81,5 @@ def _start_probe() -> None:
 try:
     _run_hidden()
 finally:
-    _start_probe()
+    if not _is_subinterpreter():
+        _start_probe()

@@ -11,18 +11,19 @@ function element(tag, className, ...children) {
 }
 
 for (const plot of document.querySelectorAll(".plot")) {
-  const { seconds: [from, to], traces } = JSON.parse(plot.querySelector("script").textContent);
+  const { ends: [from, to], unit, traces } = JSON.parse(plot.querySelector("script").textContent);
   const cursor = element("div", "cursor");
   plot.addEventListener("pointerleave", () => cursor.remove());
   plot.addEventListener("pointermove", (event) => {
     const box = plot.getBoundingClientRect();
     const share = Math.min(1, Math.max(0, (event.clientX - box.left) / box.width));
-    const time = new Date((from + share * (to - from)) * 1000).toISOString().replace("T", " ");
+    const at = from + share * (to - from);
+    const clock = () => new Date(at * 1000).toISOString().replace("T", " ").slice(0, to - from < 60 ? 21 : 19);
     const rows = traces.map(([name, tone, values]) => {
       const value = values[Math.round(share * (values.length - 1))];
       return element("p", tone, element("i", ""), `${name} `, element("b", "", value === null ? "n/a" : size(value)));
     });
-    cursor.replaceChildren(element("div", "", time.slice(0, to - from < 60 ? 21 : 19), ...rows));
+    cursor.replaceChildren(element("div", "", unit ? `${unit} ${Math.round(at)}` : clock(), ...rows));
     cursor.style.left = `${share * 100}%`;
     cursor.classList.toggle("late", share > 0.6);
     plot.append(cursor);

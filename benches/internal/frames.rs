@@ -18,6 +18,7 @@ fn origin(rank: u32) -> Arc<Origin> {
         host: "node".into(),
         pid: 1,
         identity,
+        run: None,
         device: Device { id: rank as i32, backend: "cuda".into(), ..Device::default() },
         collector: "stormlog.cuda_tracker".into(),
         interval: Duration::from_millis(500),

@@ -7,15 +7,15 @@
 use std::sync::Arc;
 
 use super::leak::Leak;
-use super::phases::{Block, Ledger, Phase};
+use super::phases::{PhaseHistory, PhaseStats, StepBlock};
 use super::statistics::{centre_and_spread, median};
 
 const FEWEST_BLOCKS: usize = 4;
-/// How far off the guilty phase and any other may be, as a share of the leak for each step.
-const GUILTY_TOLERANCE: f64 = 0.12;
-const INNOCENT_TOLERANCE: f64 = 0.015;
-/// In squared standard errors: the most that one phase counts against a suspect, the most that
-/// the suspect itself may be off, and the lead that it needs over every other.
+/// How far off the leaking phase and any other may be, as a share of the leak for each step.
+const LEAKING_TOLERANCE: f64 = 0.12;
+const OTHER_TOLERANCE: f64 = 0.015;
+/// In squared standard errors: the most that one phase counts against a candidate, the most that
+/// the candidate itself may be off, and the lead that it needs over every other.
 const UNEXPLAINED: f64 = 16.0;
 const FITTING: f64 = 6.0;
 const LEAD: f64 = 9.0;
@@ -24,7 +24,7 @@ const LEAD: f64 = 9.0;
 type Estimate = (f64, f64);
 
 /// How much one phase changes memory in a step.
-struct Habit {
+struct StepChange {
     mean: Estimate,
     blocks: usize,
     /// How that depends on the batch, if it clearly does.
@@ -39,8 +39,8 @@ struct Scaling {
     batch: Estimate,
 }
 
-impl Habit {
-    fn of(mut blocks: Vec<Block>) -> Option<Self> {
+impl StepChange {
+    fn of(mut blocks: Vec<StepBlock>) -> Option<Self> {
         if blocks.len() < FEWEST_BLOCKS {
             return None;
         }
@@ -75,109 +75,118 @@ impl Habit {
 }
 
 /// A phase that has run since the leak began.
-struct Suspect<'a> {
+struct Candidate<'a> {
     path: Option<&'a Arc<str>>,
     /// What it would have to keep each time that it runs.
     leak: f64,
     runs: u32,
     /// It changes memory by nearly the same amount in every step.
     regular: bool,
-    habit: Option<Habit>,
-    /// Its habit where there is no leak.
-    innocent: Option<Habit>,
+    per_step: Option<StepChange>,
+    /// The same where there is no leak.
+    baseline: Option<StepChange>,
 }
 
 /// The phase that keeps what leaks, if the evidence singles one out.
 /// `peers` are steady ranks of the same job.
-pub fn blame(ledger: &Ledger, peers: &[&Ledger], leak: &Leak, is_heap: bool) -> Option<Arc<str>> {
+pub fn blame(phases: &PhaseHistory, peers: &[&PhaseHistory], leak: &Leak, is_heap: bool) -> Option<Arc<str>> {
     let (onset, rate) = (leak.climb.onset.at, leak.gained().as_f64() / leak.age);
-    let began_clean = early_growth(ledger).is_some_and(|early| early.abs() < rate / 5.0);
-    let suspects: Vec<_> =
-        ledger.phases().iter().filter_map(|phase| suspect(phase, peers, onset, rate, began_clean)).collect();
-    let is_rare = |suspect: &Suspect| 2 * (suspect.runs as usize) < leak.climb.growth.stairs;
-    let change = |suspect: &Suspect| {
-        suspect.habit.as_ref().filter(|_| !is_rare(suspect)).map_or(f64::MIN, |habit| habit.mean.0)
+    let began_clean = early_growth(phases).is_some_and(|early| early.abs() < rate / 5.0);
+    let candidates: Vec<_> =
+        phases.all().iter().filter_map(|phase| candidate(phase, peers, onset, rate, began_clean)).collect();
+    let is_rare = |candidate: &Candidate| 2 * (candidate.runs as usize) < leak.climb.growth.stairs;
+    let change = |candidate: &Candidate| {
+        candidate
+            .per_step
+            .as_ref()
+            .filter(|_| !is_rare(candidate))
+            .map_or(f64::MIN, |per_step| per_step.mean.0)
     };
-    let taker = (0..suspects.len()).max_by(|&a, &b| change(&suspects[a]).total_cmp(&change(&suspects[b])))?;
+    let taker =
+        (0..candidates.len()).max_by(|&a, &b| change(&candidates[a]).total_cmp(&change(&candidates[b])))?;
     // With no batch at all, the phase that takes most would still take its own leak.
-    let no_batch = |guilty: usize| if guilty == taker { suspects[taker].leak } else { 0.0 };
+    let no_batch = |leaking: usize| if leaking == taker { candidates[taker].leak } else { 0.0 };
     let less = |own: Estimate, other: Estimate| (own.0 - other.0, own.1.hypot(other.1));
 
-    let beyond_innocent =
-        |suspect: &Suspect, _| Some(less(suspect.habit.as_ref()?.mean, suspect.innocent.as_ref()?.mean));
-    let fixed_part = |suspect: &Suspect, guilty| Some(suspect.habit.as_ref()?.at_batch(no_batch(guilty)));
-    let fixed_beyond_innocent = |suspect: &Suspect, guilty| {
-        Some(less(fixed_part(suspect, guilty)?, suspect.innocent.as_ref()?.at_batch(0.0)))
+    let beyond_baseline = |candidate: &Candidate, _| {
+        Some(less(candidate.per_step.as_ref()?.mean, candidate.baseline.as_ref()?.mean))
+    };
+    let fixed_part =
+        |candidate: &Candidate, leaking| Some(candidate.per_step.as_ref()?.at_batch(no_batch(leaking)));
+    let fixed_beyond_baseline = |candidate: &Candidate, leaking| {
+        Some(less(fixed_part(candidate, leaking)?, candidate.baseline.as_ref()?.at_batch(0.0)))
     };
     // An estimate errs the same way in every step, and with no one to compare with that stays in.
-    let fixed_alone = |suspect: &Suspect, guilty| {
-        let (kept, error) = fixed_part(suspect, guilty)?;
-        let blocks = if ledger.estimated { suspect.habit.as_ref()?.blocks } else { 1 };
+    let fixed_alone = |candidate: &Candidate, leaking| {
+        let (kept, error) = fixed_part(candidate, leaking)?;
+        let blocks = if phases.estimated { candidate.per_step.as_ref()?.blocks } else { 1 };
         Some((kept, error * (blocks as f64).sqrt()))
     };
-    let guilty = verdict(&suspects, beyond_innocent)
-        .or_else(|| verdict(&suspects, fixed_beyond_innocent))
-        .or_else(|| verdict(&suspects, fixed_alone))?;
+    let leaking = best_fit(&candidates, beyond_baseline)
+        .or_else(|| best_fit(&candidates, fixed_beyond_baseline))
+        .or_else(|| best_fit(&candidates, fixed_alone))?;
     // A phase cannot have made more stairs than it has had runs.
-    let possible = !is_rare(&suspects[guilty]);
+    let possible = !is_rare(&candidates[leaking]);
     // A heap grows in whichever phase next needs room, and then does so by fits and starts.
-    let credible = !is_heap || suspects[guilty].regular;
-    suspects[guilty].path.filter(|_| possible && credible).cloned()
+    let credible = !is_heap || candidates[leaking].regular;
+    candidates[leaking].path.filter(|_| possible && credible).cloned()
 }
 
 /// Bytes a second that all phases together kept in the job's early steps.
-fn early_growth(ledger: &Ledger) -> Option<f64> {
-    let blocks = &ledger.phases().iter().max_by_key(|phase| phase.runs)?.early;
+fn early_growth(phases: &PhaseHistory) -> Option<f64> {
+    let blocks = &phases.all().iter().max_by_key(|phase| phase.runs)?.early;
     let steps = blocks.first()?.at..blocks.last()?.at;
-    let all = ledger.phases().iter().flat_map(|phase| &phase.early).filter(|block| steps.contains(&block.at));
+    let all = phases.all().iter().flat_map(|phase| &phase.early).filter(|block| steps.contains(&block.at));
     Some(all.map(|block| f64::from(block.change)).sum::<f64>() / f64::from(steps.end - steps.start))
 }
 
-fn suspect<'a>(
-    phase: &'a Phase,
-    peers: &[&Ledger],
+fn candidate<'a>(
+    phase: &'a PhaseStats,
+    peers: &[&PhaseHistory],
     onset: f64,
     rate: f64,
     began_clean: bool,
-) -> Option<Suspect<'a>> {
-    let is_since = |block: &Block| f64::from(block.at) >= onset;
+) -> Option<Candidate<'a>> {
+    let is_since = |block: &StepBlock| f64::from(block.at) >= onset;
     let since: Vec<_> = phase.blocks.iter().copied().filter(is_since).collect();
 
     let (from, runs_before) = since.first().map_or((onset, 0), |block| (block.at.into(), block.runs_before));
     if phase.last_run <= from || (phase.runs as usize) < FEWEST_BLOCKS {
         return None;
     }
-    let elsewhere = peers.iter().flat_map(|peer| peer.phases()).filter(|other| other.path == phase.path);
+    let elsewhere = peers.iter().flat_map(|peer| peer.all()).filter(|other| other.path == phase.path);
     let elsewhere = elsewhere.flat_map(|other| other.blocks.iter().copied().filter(is_since));
     let leak = rate * (phase.last_run - from) / f64::from((phase.runs - runs_before).max(2) - 1);
-    let habit = Habit::of(since);
-    let spread = habit.as_ref().map(|habit| habit.mean.1 * ((habit.blocks << phase.halvings) as f64).sqrt());
-    Some(Suspect {
+    let per_step = StepChange::of(since);
+    let spread = per_step
+        .as_ref()
+        .map(|per_step| per_step.mean.1 * ((per_step.blocks << phase.halvings) as f64).sqrt());
+    Some(Candidate {
         path: phase.path.as_ref(),
         leak,
         regular: spread.is_some_and(|spread| spread < leak / 2.0),
         runs: phase.runs - runs_before,
-        habit,
-        innocent: Habit::of(elsewhere.collect())
-            .or_else(|| Habit::of(phase.early.clone()).filter(|_| began_clean)),
+        per_step,
+        baseline: StepChange::of(elsewhere.collect())
+            .or_else(|| StepChange::of(phase.early.clone()).filter(|_| began_clean)),
     })
 }
 
-/// The suspect whose guilt explains what every phase keeps far better than any other's.
-/// `kept` says what a phase keeps, supposing that the one with the given index is guilty.
-fn verdict(suspects: &[Suspect], kept: impl Fn(&Suspect, usize) -> Option<Estimate>) -> Option<usize> {
-    let misfit = |index: usize, guilty: usize| {
-        let leak = suspects[guilty].leak;
+/// The candidate whose leak explains what every phase keeps far better than any other's.
+/// `kept` says what a phase keeps, supposing that the one with the given index is leaking.
+fn best_fit(candidates: &[Candidate], kept: impl Fn(&Candidate, usize) -> Option<Estimate>) -> Option<usize> {
+    let misfit = |index: usize, leaking: usize| {
+        let leak = candidates[leaking].leak;
         let (expected, tolerance) =
-            if index == guilty { (leak, GUILTY_TOLERANCE) } else { (0.0, INNOCENT_TOLERANCE) };
-        kept(&suspects[index], guilty).map_or(0.0, |(kept, error)| {
+            if index == leaking { (leak, LEAKING_TOLERANCE) } else { (0.0, OTHER_TOLERANCE) };
+        kept(&candidates[index], leaking).map_or(0.0, |(kept, error)| {
             ((kept - expected) / error.hypot(tolerance * leak)).powi(2).min(UNEXPLAINED)
         })
     };
-    let total = |guilty: usize| (0..suspects.len()).map(|index| misfit(index, guilty)).sum::<f64>();
-    let mut totals: Vec<_> = (0..suspects.len()).map(|guilty| (total(guilty), guilty)).collect();
+    let total = |leaking: usize| (0..candidates.len()).map(|index| misfit(index, leaking)).sum::<f64>();
+    let mut totals: Vec<_> = (0..candidates.len()).map(|leaking| (total(leaking), leaking)).collect();
     totals.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
-    let (&(best, guilty), &(second, _)) = (totals.first()?, totals.get(1)?);
-    let measured = kept(&suspects[guilty], guilty).is_some();
-    (measured && second - best >= LEAD && misfit(guilty, guilty) <= FITTING).then_some(guilty)
+    let (&(best, leaking), &(second, _)) = (totals.first()?, totals.get(1)?);
+    let measured = kept(&candidates[leaking], leaking).is_some();
+    (measured && second - best >= LEAD && misfit(leaking, leaking) <= FITTING).then_some(leaking)
 }

@@ -2,7 +2,7 @@
 //!
 //! Between a step's peaks most of a healthy pool is idle, so it is judged at the peaks.
 
-use super::latch::{CALM, Latch};
+use super::hysteresis::{CLEAR_AFTER, Hysteresis};
 use crate::model::{Bytes, Levels};
 use crate::store::Series;
 
@@ -36,7 +36,7 @@ impl Idle {
 
 #[derive(Debug, Default)]
 pub struct CacheGauge {
-    pub latch: Latch,
+    pub alert: Hysteresis,
     pub latest: Option<Idle>,
     /// The least cache at any peak.
     pub least: Option<Bytes>,
@@ -49,6 +49,7 @@ impl CacheGauge {
     pub fn update(&mut self, series: &Series, at: f64, recent_peak: f64, in_phases: bool, levels: &Levels) {
         let reading = &series.reading;
         let Some(allocated) = reading.allocated else { return };
+        let allocated = allocated.saturating_add(series.extras.set_aside.unwrap_or(Bytes(0)));
         let cache = reading.pool().map(|pool| pool.saturating_sub(allocated));
         let measure = series.fragmentation();
         let idle = Idle {
@@ -59,24 +60,26 @@ impl CacheGauge {
             by_largest_block: measure.is_some_and(|measure| measure.by_largest_block),
         };
         let (value, level) = against_level(idle, series, levels);
-        self.over_since = (value > level).then(|| self.over_since.unwrap_or(at));
-        let lasting = !in_phases && self.over_since.is_some_and(|since| at - since >= CALM.as_secs_f64());
+        let is_over = value > 0.0 && value >= level;
+        self.over_since = is_over.then(|| self.over_since.unwrap_or(at));
+        let lasting =
+            !in_phases && self.over_since.is_some_and(|since| at - since >= CLEAR_AFTER.as_secs_f64());
         if lasting || allocated.as_f64() >= NEAR_PEAK * recent_peak {
             self.latest = Some(idle);
             self.least = self.least.or(cache).min(cache);
-            self.streak = if value > level { self.streak + 1 } else { 0 };
+            self.streak = if is_over { self.streak + 1 } else { 0 };
             if self.streak >= STREAK {
-                self.latch = Latch::Up;
+                self.alert = Hysteresis::Up;
             }
         }
-        if value <= level {
-            self.latch.update(value, level, at);
+        if !is_over {
+            self.alert.update(value, level, at);
         }
     }
 
     /// The latest peak and its fragmentation, while the alert is up.
     pub fn over_level(&self) -> Option<(Idle, f64)> {
-        let idle = self.latest.filter(|_| self.latch.is_up())?;
+        let idle = self.latest.filter(|_| self.alert.is_up())?;
         Some((idle, idle.fragmentation?))
     }
 
@@ -90,7 +93,7 @@ impl CacheGauge {
     pub fn move_level(&mut self, series: &Series, levels: &Levels) {
         if let Some(idle) = self.latest {
             let (value, level) = against_level(idle, series, levels);
-            self.latch = Latch::at(value, level);
+            self.alert = Hysteresis::at(value, level);
         }
     }
 }

@@ -21,6 +21,8 @@ pub struct Clock {
     gaps: Vec<Gap>,
     /// The sum of their lengths.
     skipped: f64,
+    /// How often the wall clock was set back.
+    pub setbacks: u32,
 }
 
 /// Seconds by which the wall clock went on and the series' own did not.
@@ -41,6 +43,7 @@ impl Clock {
             || passed > 0.0
                 && (interval.is_zero() || passed <= LONGEST_GAP_IN_INTERVALS * interval.as_secs_f64());
         let counted = if plausible { passed } else { interval.as_secs_f64() };
+        self.setbacks += u32::from(passed < 0.0);
         self.seconds += counted;
         self.wall = Some(time);
         if passed > counted {

@@ -50,8 +50,8 @@ impl Falls {
 }
 
 impl Floor {
-    pub fn lows(&self) -> &[Low] {
-        &self.lows
+    pub fn lows_since(&self, at: f64) -> &[Low] {
+        &self.lows[self.lows.partition_point(|low| low.at < at)..]
     }
 
     /// The least value from `at` on.
@@ -87,7 +87,7 @@ impl Floor {
     }
 
     fn low_at(&self, at: f64) -> Option<&Low> {
-        self.lows.get(self.lows.partition_point(|low| low.at < at))
+        self.lows_since(at).first()
     }
 
     fn thin(&mut self, now: f64) {

@@ -10,7 +10,6 @@ const MOST_STAIRS: usize = 32;
 /// Fewer stairs than this come about by chance, and in every warm-up.
 const FEW_STAIRS: usize = 7;
 pub const MANY_STAIRS: usize = 11;
-const SHORTEST: f64 = 10.0;
 /// The newest part of a stretch is left out, since it may be a tooth that has yet to fall.
 const UNSETTLED: f64 = 1.0 / 8.0;
 /// No stair may be more than this share of the whole rise.
@@ -29,7 +28,7 @@ pub type Range = [f64; 3];
 
 /// An even climb of the floor, up to the present.
 #[derive(Clone, Copy, Debug)]
-pub struct Growth {
+pub struct FittedGrowth {
     pub first: Low,
     pub last: Low,
     /// Bytes a second.
@@ -46,12 +45,12 @@ pub struct Growth {
     pub smooth: bool,
 }
 
-impl Growth {
-    /// The even climbs that end about now, the longest first.
-    pub fn all(lows: &[Low], now: f64) -> impl Iterator<Item = Self> {
+impl FittedGrowth {
+    /// The even climbs of `shortest` seconds or more that end about now, the longest first.
+    pub fn all(lows: &[Low], now: f64, shortest: f64) -> impl Iterator<Item = Self> {
         let mut longest = f64::INFINITY;
         (0..lows.len().saturating_sub(FEW_STAIRS))
-            .take_while(move |&start| now - lows[start].at >= SHORTEST)
+            .take_while(move |&start| now - lows[start].at >= shortest)
             .filter(move |&start| {
                 let due = now - lows[start].at <= longest;
                 if due {
@@ -64,6 +63,10 @@ impl Growth {
 
     pub fn rate(&self) -> f64 {
         self.rates[1]
+    }
+
+    pub fn mean_stair(&self) -> f64 {
+        (self.last.level - self.first.level) / self.stairs as f64
     }
 
     /// Where the floor is at `at` if it kept climbing.

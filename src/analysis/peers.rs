@@ -3,16 +3,23 @@
 use std::collections::HashMap;
 
 use super::attempts;
+use super::run_state::RunState;
+use super::state::SeriesState;
 use super::statistics::median;
-use super::watch::Watch;
-use crate::model::{Origin, Pool, SeriesId, SessionId};
+use super::steps::START_UP_SECONDS;
+use crate::model::{Origin, SeriesId, SessionId};
 use crate::store::{Series, Store};
 
 /// How many of its neighbours a series is compared with.
 const NEIGHBOURS: usize = 8;
+/// A rank's usual peak is known after this many steps, and while it runs after this many seconds of them.
+const FEW_STEPS: u32 = 3;
+const SETTLE_SECONDS: f64 = 20.0;
+/// A rank that ended within this many seconds of a new peak may not have loaded everything.
+const LAST_RISE_SECONDS: f64 = 5.0;
 
 #[derive(PartialEq, Eq, Hash)]
-enum Key<'a> {
+enum GroupKey<'a> {
     /// Job id, world size, and how often the job was restarted before.
     Job(Option<&'a str>, u32, usize),
     Session(&'a SessionId),
@@ -20,10 +27,10 @@ enum Key<'a> {
 
 /// The ranks of one start of one job, or else the devices of one session.
 #[derive(Debug, Default)]
-pub struct Group {
+pub struct PeerGroup {
     pub members: Vec<SeriesId>,
     pub is_job: bool,
-    /// The median of the usual peaks of those that did not die.
+    /// The median of the usual peaks of those that did not die, once all have started up.
     pub usual_peak: Option<f64>,
     /// The rank that vanished first, if several did.
     pub first_to_die: Option<SeriesId>,
@@ -31,7 +38,7 @@ pub struct Group {
 
 #[derive(Debug, Default)]
 pub struct Peers {
-    pub groups: Vec<Group>,
+    pub groups: Vec<PeerGroup>,
     /// By series: its group and its place in it.
     places: Vec<Option<(usize, usize)>>,
     measured: usize,
@@ -40,7 +47,7 @@ pub struct Peers {
 impl Peers {
     /// Sorts the series into groups again, if there are new ones.
     pub fn regroup(&mut self, store: &Store) {
-        let devices = || store.all().iter().filter(|series| series.origin.device.pool == Pool::Device);
+        let devices = || store.all().iter().filter(|series| series.origin.device.memory.is_tracked());
         let measured = || devices().filter(|series| series.latest.is_some());
         if measured().count() == self.measured {
             return;
@@ -54,12 +61,12 @@ impl Peers {
             let (identity, origin) = (&series.origin.identity, &series.origin);
             let (job, size) = (identity.job_id.as_deref(), identity.world_size);
             let key = match attempts.get(&series.id) {
-                Some(&attempt) => Key::Job(job, size, attempt),
-                None => Key::Session(&origin.session),
+                Some(&attempt) => GroupKey::Job(job, size, attempt),
+                None => GroupKey::Session(&origin.session),
             };
             // A rank may have its host memory watched beside its card.
             let group = *groups.entry((key, series.origin.device.is_host())).or_insert_with(|| {
-                self.groups.push(Group { is_job: size > 1, ..Group::default() });
+                self.groups.push(PeerGroup { is_job: size > 1, ..PeerGroup::default() });
                 self.groups.len() - 1
             });
             self.places[series.id.0] = Some((group, self.groups[group].members.len()));
@@ -67,14 +74,19 @@ impl Peers {
         }
     }
 
-    pub fn compare_peaks(&mut self, watches: &[Watch]) {
+    pub fn compare_peaks(&mut self, states: &[SeriesState]) {
         for group in self.groups.iter_mut().filter(|group| group.is_job) {
-            let living = group.members.iter().map(|id| &watches[id.0]).filter(|watch| !watch.life.is_dead());
-            group.usual_peak = median(living.map(|watch| watch.peaks.usual).collect());
+            let members = || group.members.iter().map(|id| &states[id.0]);
+            let trains = members().any(|state| state.steps.count >= FEW_STEPS);
+            let living = members().filter(|state| !state.run_state.is_dead());
+            group.usual_peak = members()
+                .all(|state| has_started(state, trains))
+                .then(|| median(living.map(SeriesState::usual_peak).collect()))
+                .flatten();
         }
     }
 
-    pub fn group_of(&self, id: SeriesId) -> Option<&Group> {
+    pub fn group_of(&self, id: SeriesId) -> Option<&PeerGroup> {
         Some(&self.groups[self.places.get(id.0)?.as_ref()?.0])
     }
 
@@ -87,6 +99,21 @@ impl Peers {
             (1..members.len().min(NEIGHBOURS + 1))
                 .map(move |step| members[(place + step * stride) % members.len()])
         })
+    }
+}
+
+/// Ranks import and load at different times, so until then their peaks say nothing about their work.
+/// `peers_train` says that some rank of its job has steps.
+fn has_started(state: &SeriesState, peers_train: bool) -> bool {
+    let (now, is_running) = (state.clock.seconds(), state.run_state == RunState::Running);
+    let is_level_for = |seconds: f64| state.peaks.rose_at.is_none_or(|at| now - at >= seconds);
+    match state.steps.training_since().filter(|_| state.steps.count >= FEW_STEPS) {
+        Some(since) => state.usual_peak() > 0.0 && (!is_running || now - since >= SETTLE_SECONDS),
+        // A rank that leaks never stops rising.
+        None if is_running => {
+            now >= START_UP_SECONDS && (is_level_for(SETTLE_SECONDS) || state.leak.is_some())
+        }
+        None => peers_train || is_level_for(LAST_RISE_SECONDS) || state.leak.is_some(),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::clock::duration;
-use crate::model::{Bytes, PhaseFigures, PhaseMark};
+use crate::model::{Bytes, PhaseFigures, PhaseMark, Timestamp, step_part};
 
 /// Names that hold a step number would grow without end. Later ones count as no phase.
 pub const MAX_PHASES: usize = 64;
@@ -19,7 +19,7 @@ const NO_PHASE: usize = 0;
 
 /// The average of a few consecutive steps, for one phase.
 #[derive(Clone, Copy, Debug)]
-pub struct Block {
+pub struct StepBlock {
     /// When its first step began, and in how many earlier steps the phase ran.
     pub at: f32,
     pub runs_before: u32,
@@ -32,33 +32,34 @@ pub struct Block {
 
 /// The time in which one path is the innermost open phase.
 #[derive(Debug, Default)]
-pub struct Phase {
+pub struct PhaseStats {
     pub path: Option<Arc<str>>,
     /// In how many steps it ran, and when the last of them began.
     pub runs: u32,
     pub last_run: f64,
-    pub blocks: Vec<Block>,
-    pub early: Vec<Block>,
+    pub blocks: Vec<StepBlock>,
+    pub early: Vec<StepBlock>,
     /// Each block stands for `1 << halvings` steps.
     pub halvings: u32,
-    filling: Option<(Block, u32)>,
+    filling: Option<(StepBlock, u32)>,
     /// Its change in this step: `None` if it has not run, NaN if it ran unmeasured.
     change: Option<f64>,
     last_change: f64,
     entered_this_step: bool,
+    entered_at: f64,
     has_children: bool,
     count: u64,
     seconds: f64,
     peak: Option<Bytes>,
 }
 
-impl Phase {
-    fn note(&mut self, step: Block) {
+impl PhaseStats {
+    fn note(&mut self, step: StepBlock) {
         if EARLY_RUNS.contains(&step.runs_before) {
             self.early.reserve_exact(EARLY_RUNS.len() - self.early.len());
             self.early.push(step);
         }
-        let (sum, steps) = self.filling.get_or_insert((Block { change: 0.0, batch: 0.0, ..step }, 0));
+        let (sum, steps) = self.filling.get_or_insert((StepBlock { change: 0.0, batch: 0.0, ..step }, 0));
         let share = 1.0 / (1_u32 << self.halvings) as f32;
         (sum.change, sum.batch) = (sum.change + step.change * share, sum.batch + step.batch * share);
         *steps += 1;
@@ -79,7 +80,7 @@ impl Phase {
         for index in 0..MAX_BLOCKS / 2 {
             let (first, second) = (self.blocks[2 * index], self.blocks[2 * index + 1]);
             let (change, batch) = (first.change.midpoint(second.change), first.batch.midpoint(second.batch));
-            self.blocks[index] = Block { change, batch, ..first };
+            self.blocks[index] = StepBlock { change, batch, ..first };
         }
         self.blocks.truncate(MAX_BLOCKS / 2);
         self.halvings += 1;
@@ -91,11 +92,12 @@ struct Open {
     scope: u64,
     phase: usize,
     since: f64,
+    stamp: (Timestamp, u32),
 }
 
 /// The time since the last mark.
 #[derive(Debug, Default)]
-struct Stretch {
+struct SinceMark {
     since: f64,
     /// Memory at its start, if that is known.
     level: Option<f64>,
@@ -103,7 +105,7 @@ struct Stretch {
     samples: [Option<(f64, f64)>; 2],
 }
 
-impl Stretch {
+impl SinceMark {
     /// Memory at its end, from the line through its last two samples.
     fn level_at(&self, at: f64) -> Option<f64> {
         let [(t0, v0), (t1, v1)] = [self.samples[0]?, self.samples[1]?];
@@ -118,16 +120,18 @@ pub struct Boundary<'a> {
     pub at: f64,
     /// The same moment with the gaps counted, since a phase goes on while no samples come.
     pub elapsed: f64,
+    /// The mark's own time, and how often the clock had been set back by then.
+    pub stamp: (Timestamp, u32),
     /// Memory as measured for this very mark.
     pub value: Option<Bytes>,
 }
 
 #[derive(Debug, Default)]
-pub struct Ledger {
+pub struct PhaseHistory {
     /// Empty until the first mark.
-    phases: Vec<Phase>,
+    phases: Vec<PhaseStats>,
     open: Vec<Open>,
-    stretch: Stretch,
+    stretch: SinceMark,
     /// A step ends when a phase is entered for the second time.
     steps: u32,
     step_began: f64,
@@ -139,13 +143,9 @@ pub struct Ledger {
     pub overflowed: bool,
 }
 
-impl Ledger {
-    pub fn phases(&self) -> &[Phase] {
+impl PhaseHistory {
+    pub fn all(&self) -> &[PhaseStats] {
         &self.phases
-    }
-
-    pub fn steps(&self) -> u32 {
-        self.steps
     }
 
     /// The path that was entered or left last, and whether it is still open.
@@ -161,12 +161,13 @@ impl Ledger {
         self.note_peak(if self.stretch.samples[0].is_some() { peak } else { value });
     }
 
-    pub fn cross(&mut self, boundary: &Boundary) {
+    /// If that ends a step, gives the seconds since the phase was last entered.
+    pub fn cross(&mut self, boundary: &Boundary) -> Option<f64> {
         /// Nothing is taken to happen in fewer seconds between two phases.
         const INSTANT: f64 = 0.005;
-        let &Boundary { mark, entering, at, elapsed, value } = boundary;
+        let &Boundary { mark, entering, at, elapsed, stamp, value } = boundary;
         if self.phases.is_empty() {
-            self.phases.push(Phase::default());
+            self.phases.push(PhaseStats::default());
         }
         let ending = &mut self.phases[self.open.last().map_or(NO_PHASE, |open| open.phase)];
         ending.has_children |= entering;
@@ -176,16 +177,17 @@ impl Ledger {
         self.estimated = value.is_none();
         let change = level.zip(self.stretch.level).map(|(after, before)| after - before);
         *ending.change.get_or_insert(0.0) += change.unwrap_or(if passed_through { 0.0 } else { f64::NAN });
-        self.stretch = Stretch { since: at, level, samples: [None; 2] };
+        self.stretch = SinceMark { since: at, level, samples: [None; 2] };
 
-        if entering {
-            self.enter(mark, at, elapsed);
-        }
+        let step = if entering { self.enter(mark, at, elapsed, stamp) } else { None };
         value.inspect(|&value| self.note_peak(value));
         let left = self.open.iter().rposition(|open| !entering && open.scope == mark.scope);
         if let Some(open) = left.map(|index| self.open.remove(index)) {
-            self.phases[open.phase].seconds += elapsed - open.since;
+            // Marks can arrive long after the samples of their time, so their own times are truer.
+            let own = (stamp.1 == open.stamp.1).then(|| stamp.0.since(open.stamp.0).as_secs_f64());
+            self.phases[open.phase].seconds += own.unwrap_or(elapsed - open.since);
         }
+        step
     }
 
     /// The table's rows, without kept growth. `elapsed` ends the phases that are still open.
@@ -202,15 +204,19 @@ impl Ledger {
         })
     }
 
-    fn note_peak(&mut self, value: Bytes) {
+    /// Memory was this high in the phases that are open.
+    pub fn note_peak(&mut self, value: Bytes) {
         for open in &self.open {
             self.phases[open.phase].peak = self.phases[open.phase].peak.max(Some(value));
         }
     }
 
-    fn enter(&mut self, mark: &PhaseMark, at: f64, elapsed: f64) {
+    fn enter(&mut self, mark: &PhaseMark, at: f64, elapsed: f64, stamp: (Timestamp, u32)) -> Option<f64> {
         let index = self.find_or_add(&mark.path);
-        if self.phases[index].entered_this_step {
+        let since = at - std::mem::replace(&mut self.phases[index].entered_at, at);
+        // With accumulation, a step has several passes.
+        let ends_step = self.phases[index].entered_this_step && step_part(&mark.path).is_none();
+        if ends_step {
             self.end_step(at);
         }
         self.phases[index].entered_this_step = index != NO_PHASE;
@@ -218,8 +224,9 @@ impl Ledger {
         if self.open.len() == MAX_OPEN {
             self.open.remove(0);
         }
-        self.open.push(Open { scope: mark.scope, phase: index, since: elapsed });
+        self.open.push(Open { scope: mark.scope, phase: index, since: elapsed, stamp });
         self.latest_phase = index;
+        ends_step.then_some(since)
     }
 
     fn find_or_add(&mut self, path: &Arc<str>) -> usize {
@@ -230,7 +237,7 @@ impl Ledger {
                 self.overflowed = true;
                 return NO_PHASE;
             }
-            self.phases.push(Phase { path: Some(Arc::clone(path)), ..Phase::default() });
+            self.phases.push(PhaseStats { path: Some(Arc::clone(path)), ..PhaseStats::default() });
             self.phases.len() - 1
         })
     }
@@ -248,7 +255,7 @@ impl Ledger {
             phase.entered_this_step = false;
             let Some(change) = phase.change.take().map(|change| change as f32) else { continue };
             if !change.is_nan() && (!batch.is_nan() || batch_is_seldom_known) {
-                phase.note(Block { at: self.step_began as f32, runs_before: phase.runs, change, batch });
+                phase.note(StepBlock { at: self.step_began as f32, runs_before: phase.runs, change, batch });
             }
             (phase.runs, phase.last_run) = (phase.runs.saturating_add(1), self.step_began);
         }

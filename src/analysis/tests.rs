@@ -3,6 +3,7 @@
 mod alerts;
 mod leaks;
 mod ranks;
+mod start_up;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,10 +11,10 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 
-use super::{Alerts, Analyst, would_fire};
+use super::{Alerts, Analysis, would_fire};
 use crate::model::{
-    AlertKind, Bytes, Event, EventKind, Finding, FindingKind, Level, Now, Origin, PhaseScope, Reading,
-    SeriesId, Severity, Thresholds, Timestamp,
+    AlertKind, Bytes, Event, EventKind, Failure, Finding, FindingKind, Level, Now, Origin, PhaseScope,
+    Reading, SeriesId, Severity, Thresholds, Timestamp,
 };
 use crate::store::Store;
 use crate::testing::{at, now_at, origin, sample, seeded};
@@ -21,10 +22,10 @@ use crate::testing::{at, now_at, origin, sample, seeded};
 const FIRST: SeriesId = SeriesId(0);
 const MIB: f64 = 1_048_576.0;
 
-/// A store and its analyst, reviewed once a second as a session does.
+/// A store and its analysis, reviewed once a second as a session does.
 struct Rig {
     store: Store,
-    analyst: Analyst,
+    analysis: Analysis,
     thresholds: Thresholds,
     alerts: Alerts,
     /// The steady clock, in seconds.
@@ -38,7 +39,7 @@ impl Rig {
     fn new() -> Self {
         Self {
             store: Store::new(Bytes::mib(8)),
-            analyst: Analyst::default(),
+            analysis: Analysis::default(),
             thresholds: Thresholds::default(),
             alerts: Vec::new(),
             now: 0.0,
@@ -86,7 +87,7 @@ impl Rig {
 
     fn record(&mut self, event: &Event, live: bool) {
         let recorded = self.store.record(event, now_at(self.now), live).unwrap();
-        self.analyst.observe(event, recorded, &self.store, &self.thresholds, &mut self.alerts);
+        self.analysis.observe(event, recorded, &self.store, &self.thresholds, &mut self.alerts);
     }
 
     fn review(&mut self) -> bool {
@@ -94,8 +95,8 @@ impl Rig {
     }
 
     fn review_at(&mut self, now: Now) -> bool {
-        let changed = self.analyst.review(&self.store, &self.thresholds, now, &mut self.alerts);
-        self.ever_found.extend(self.analyst.findings().iter().map(|finding| finding.kind));
+        let changed = self.analysis.review(&self.store, &self.thresholds, now, &mut self.alerts);
+        self.ever_found.extend(self.analysis.findings().iter().map(|finding| finding.kind));
         self.ever_found.sort_unstable();
         self.ever_found.dedup();
         changed
@@ -107,12 +108,12 @@ impl Rig {
 
     /// The kind and rank of each finding.
     fn found(&self) -> Vec<(FindingKind, u32)> {
-        self.analyst.findings().iter().map(|finding| (finding.kind, finding.origin.identity.rank)).collect()
+        self.analysis.findings().iter().map(|finding| (finding.kind, finding.origin.identity.rank)).collect()
     }
 
     #[track_caller]
     fn finding(&self, kind: FindingKind) -> &Finding {
-        let all = self.analyst.findings();
+        let all = self.analysis.findings();
         all.iter().find(|finding| finding.kind == kind).unwrap_or_else(|| panic!("no {kind:?} in {all:#?}"))
     }
 }
@@ -137,9 +138,7 @@ fn stop(origin: &Arc<Origin>, second: f64) -> Event {
 }
 
 fn oom(origin: &Arc<Origin>, second: f64, recovered: bool) -> Event {
-    let metadata =
-        serde_json::json!({ "oom_reason": "x", "stormlog_tui_incident": { "recovered": recovered } });
-    Event::new(at(second), EventKind::Error, Arc::clone(origin)).with_metadata(&metadata)
+    crate::testing::oom(origin, second, Failure { recovered, ..Failure::default() })
 }
 
 fn phase(path: &str, id: u64) -> PhaseScope {
@@ -184,9 +183,9 @@ proptest! {
         for series in rig.store.all() {
             let alerts = would_fire(series, Level::Size(Bytes(1)), Timestamp(0), Timestamp(i64::MAX));
             prop_assert!(alerts.is_none_or(|alerts| alerts <= 400));
-            prop_assert!(rig.analyst.phases(series.id).iter().all(|row| row.time < Duration::MAX));
+            prop_assert!(rig.analysis.phases(series.id).iter().all(|row| row.time < Duration::MAX));
         }
-        for finding in rig.analyst.findings() {
+        for finding in rig.analysis.findings() {
             let mut figures = [finding.bytes_per_s, finding.seconds_to_limit].into_iter().flatten();
             prop_assert!(figures.all(|figure| figure.is_finite() && figure >= 0.0), "{finding:?}");
             let text = format!("{} {:?} {:?}", finding.message, finding.evidence, finding.advice);

@@ -3,8 +3,12 @@
 use jiff::tz::TimeZone;
 
 use super::keys::{Action, Step};
-use super::{Dialog, Editor, Effect, Frozen, Page, State, View, World, process_rows, timeline};
+use super::state::Frozen;
+use super::{
+    ActionResult, Dialog, Editor, Effect, Scaling, State, TextPage, View, World, process_rows, timeline,
+};
 use crate::model::{CleanupLevel, Process, SeriesId, Thresholds, Timestamp};
+use crate::output::export;
 
 impl State {
     pub(super) fn act(&mut self, action: Action, world: World) -> Option<Effect> {
@@ -34,34 +38,43 @@ impl State {
                 self.travel(action, world);
             }
             Action::WholeRun => self.timeline.show_whole_run(),
-            Action::Scale => self.timeline.fitted ^= true,
+            Action::Scale => {
+                let is_zoomed = self.series_list.focus().is_some_and(|id| self.hits.zoomed.contains(&id));
+                self.timeline.scale = match self.timeline.scale {
+                    Scaling::Automatic if is_zoomed => Scaling::Limit,
+                    Scaling::Automatic => Scaling::Data,
+                    Scaling::Data | Scaling::Limit => Scaling::Automatic,
+                };
+            }
             Action::Freeze => self.freeze(world),
             Action::Order => self.process_order = self.process_order.next(),
             Action::Fold => {
                 self.events.unfolded ^= true;
                 self.events.reset();
             }
-            Action::Help => self.dialog = Some(Dialog::page(Page::Help)),
-            Action::Warnings => self.dialog = Some(Dialog::page(Page::Warnings)),
-            Action::Phases => self.dialog = Some(Dialog::page(Page::Phases)),
+            Action::Help => self.dialog = Some(Dialog::page(TextPage::Help)),
+            Action::Warnings => self.dialog = Some(Dialog::page(TextPage::Warnings)),
+            Action::Phases => self.dialog = Some(Dialog::page(TextPage::Phases)),
             Action::Sessions => self.dialog = Some(Dialog::Sessions { choice: 0 }),
             Action::Filter => self.dialog = Some(Dialog::Filter(self.filter(self.view).text().into())),
             Action::Thresholds => {
                 // The chart must not move on to another device under the editor.
-                self.roster.choose(self.roster.focus());
+                self.series_list.choose(self.series_list.focus());
                 let editor = Editor::new(&tracked.thresholds, self.focus(tracked));
                 (self.view, self.dialog) = (View::OVERVIEW, Some(Dialog::Thresholds(Box::new(editor))));
             }
             Action::Export => {
-                let name = world.now.wall.format(&TimeZone::UTC, "stormlog-%Y%m%d-%H%M%S.csv");
+                let name = world.now.wall.format(&TimeZone::UTC, export::OFFERED_NAME) + ".csv";
                 self.dialog = Some(Dialog::Export(name.into()));
             }
             Action::Signal => {
                 let (rows, selected) = process_rows(self, tracked);
                 match rows.get(selected).filter(|_| self.view == View::PROCESSES) {
                     Some(row) => self.ask_to_signal(row.process.clone(), world),
-                    None => self
-                        .tell(Err("select a process in the Processes view (3) first".to_owned()), world.now),
+                    None => self.tell(
+                        ActionResult::Failed("select a process in the Processes view (3) first".to_owned()),
+                        world.now,
+                    ),
                 }
             }
             Action::CleanUpHard if world.unreachable.is_none() => {
@@ -81,9 +94,9 @@ impl State {
                 self.events.skip_to(tracked.log.end());
                 return Some(Effect::ClearEvents);
             }
-            Action::Diagnose => return Some(Effect::Diagnose(self.roster.focus())),
+            Action::Diagnose => return Some(Effect::Diagnose(self.series_list.focus())),
             Action::Snapshot => {
-                self.tell(Ok("taking a snapshot…".to_owned()), world.now);
+                self.tell(ActionResult::Done("taking a snapshot…".to_owned()), world.now);
                 return Some(Effect::Snapshot);
             }
         }
@@ -91,10 +104,7 @@ impl State {
     }
 
     pub(super) fn clean_up(&mut self, level: CleanupLevel, world: World) -> Option<Effect> {
-        self.tell(
-            world.unreachable.map_or(Ok("cleaning up…".to_owned()), |why| Err(why.to_owned())),
-            world.now,
-        );
+        self.tell(ActionResult::of(world.unreachable.map_or(Ok("cleaning up…".to_owned()), Err)), world.now);
         world.unreachable.is_none().then_some(Effect::CleanUp(level))
     }
 
@@ -116,7 +126,7 @@ impl State {
             self.set_filter("");
         } else if !self.timeline.release() && self.frozen.take().is_none() {
             if self.view == View::OVERVIEW {
-                self.roster.choose(None);
+                self.series_list.choose(None);
             }
             self.view = self.mode.home();
         }
@@ -124,18 +134,18 @@ impl State {
 
     /// Charts `series` with the cursor on `moment`.
     pub(super) fn go_to(&mut self, series: SeriesId, moment: Timestamp, world: World) {
-        self.roster.reveal(series, world.tracked);
+        self.series_list.reveal(series, world.tracked);
         let series = world.tracked.store.series(series);
-        let (first, last) = timeline::extent(series, &self.roster, world);
+        let (first, last) = timeline::extent(series, &self.series_list, world);
         self.timeline.jump(moment.min(last).max(first), self.window(series, world));
     }
 
     fn travel(&mut self, action: Action, world: World) -> Option<()> {
         let focus = self.focus(world.tracked)?;
-        let (window, extent) = (self.window(focus, world), timeline::extent(focus, &self.roster, world));
+        let (window, extent) = (self.window(focus, world), timeline::extent(focus, &self.series_list, world));
         match action {
             Action::Earlier | Action::Later => {
-                self.roster.choose(Some(focus.id));
+                self.series_list.choose(Some(focus.id));
                 // After a rank's last sample the cursor would have nothing to read.
                 let start = focus.latest.map(|latest| latest.time).filter(|time| *time > window.from);
                 self.timeline.cursor = self.timeline.cursor.or(start.map(|time| time.min(window.to)));
@@ -152,7 +162,7 @@ impl State {
             _ => {
                 let later = action == Action::NextMark;
                 let from = self.timeline.cursor.unwrap_or(Timestamp(if later { i64::MIN } else { i64::MAX }));
-                match timeline::nearest_mark(focus, &self.roster, world, from, later) {
+                match timeline::nearest_mark(focus, &self.series_list, world, from, later) {
                     Some((moment, series)) => {
                         self.go_to(series, moment, world);
                         // Even past the series' last point, so that the next jump goes on from here.
@@ -160,7 +170,10 @@ impl State {
                         self.view = View::OVERVIEW;
                     }
                     None => self.tell(
-                        Ok(format!("no {} alert, peak or OOM", if later { "later" } else { "earlier" })),
+                        ActionResult::Done(format!(
+                            "no {} alert, peak or OOM",
+                            if later { "later" } else { "earlier" }
+                        )),
                         world.now,
                     ),
                 }
@@ -183,7 +196,12 @@ impl State {
     pub(super) fn ask_to_signal(&mut self, process: Process, world: World) {
         match &process.identity {
             Ok(_) => self.dialog = Some(Dialog::Signal { process: Box::new(process), choice: 0 }),
-            Err(why) => self.tell(Err(format!("no signal to pid {}: {why}", process.pid)), world.now),
+            Err(why) => {
+                self.tell(
+                    ActionResult::Failed(format!("no signal to pid {}: {why}", process.pid)),
+                    world.now,
+                );
+            }
         }
     }
 }

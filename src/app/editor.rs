@@ -1,17 +1,18 @@
 //! The threshold editor's state: what is typed, and the thresholds that it stands for.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use crate::config::LEVEL_KEYS;
-use crate::model::{Bytes, Level, Levels, Thresholds};
+use crate::model::{Bytes, Level, Levels, Origin, Thresholds};
 use crate::store::Series;
 
 const LONGEST_ENTRY: usize = 24;
 
 /// One value that can be edited.
-pub struct Field {
+pub struct EditorField {
     /// Its flag.
     pub key: &'static str,
     pub label: &'static str,
@@ -30,27 +31,32 @@ fn time(time: Duration) -> String {
 }
 
 #[rustfmt::skip]
-pub const FIELDS: [Field; 8] = [
-    Field { key: "warn", label: "warning", meaning: "a share (85%) or a size (70GiB)", if_empty: "",
+pub const FIELDS: [EditorField; 8] = [
+    EditorField { key: "warn", label: "warning", meaning: "a share (85%) or a size (70GiB)", if_empty: "",
         show: |_, levels| levels.warn.exact_text() },
-    Field { key: "critical", label: "critical", meaning: "a share (95%) or a size (76GiB)", if_empty: "",
+    EditorField { key: "critical", label: "critical", meaning: "a share (95%) or a size (76GiB)", if_empty: "",
         show: |_, levels| levels.critical.exact_text() },
-    Field { key: "cleanup-at", label: "clean up at", meaning: "with automatic cleanup on: clean up at most every 30 s", if_empty: "as warning",
+    EditorField { key: "cleanup-at", label: "clean up above", meaning: "with automatic cleanup on: gc.collect() and empty_cache() every 30 s", if_empty: "as warning",
         show: |all, _| all.cleanup_at.map(Level::exact_text).unwrap_or_default() },
-    Field { key: "max-memory", label: "maximum", meaning: "with automatic cleanup on: clean up at every check", if_empty: "as critical",
+    EditorField { key: "max-memory", label: "always above", meaning: "with automatic cleanup on: gc.collect() and empty_cache() every 5 s", if_empty: "as critical",
         show: |all, _| all.max_memory.map(Level::exact_text).unwrap_or_default() },
-    Field { key: "time-to-oom", label: "time to OOM", meaning: "alert when a leak will reach the limit within this time, or off", if_empty: "",
+    EditorField { key: "time-to-oom", label: "time to OOM", meaning: "alert when a leak will reach the limit within this time, or off", if_empty: "",
         show: |_, levels| time(levels.time_to_oom) },
-    Field { key: "silence", label: "silence", meaning: "alert when a rank sends nothing for this long, or off", if_empty: "",
+    EditorField { key: "silence", label: "silent for", meaning: "alert when a rank sends nothing for this long, or off", if_empty: "",
         show: |_, levels| time(levels.silence) },
-    Field { key: "fragmentation", label: "fragmentation", meaning: "PyTorch: free bytes trapped in split blocks over reserved, 0 to 1", if_empty: "",
+    EditorField { key: "fragmentation", label: "fragmentation", meaning: "PyTorch: free bytes trapped in split blocks over reserved, 0 to 1", if_empty: "",
         show: |_, levels| levels.fragmentation.to_string() },
-    Field { key: "fragmentation-jax", label: "same for JAX", meaning: "JAX: 1 less the largest free block over all free memory, 0 to 1", if_empty: "",
+    EditorField { key: "fragmentation-jax", label: "  in JAX", meaning: "JAX: 1 less the largest free block over all free memory, 0 to 1", if_empty: "",
         show: |_, levels| levels.fragmentation_jax.to_string() },
 ];
 
+fn entries(thresholds: &Thresholds, origin: Option<&Origin>) -> [String; FIELDS.len()] {
+    let levels = origin.and_then(|origin| thresholds.own(origin)).unwrap_or(&thresholds.levels);
+    FIELDS.each_ref().map(|field| (field.show)(thresholds, levels))
+}
+
 /// How a key left the editor.
-pub enum Outcome {
+pub enum EditorOutcome {
     Editing,
     Cancelled,
     Applied { save: bool },
@@ -71,25 +77,46 @@ pub struct Editor {
     draft: Thresholds,
     /// The charted device's key and limit.
     device: Option<(String, Option<Bytes>)>,
+    origin: Option<Arc<Origin>>,
 }
 
 impl Editor {
     pub(super) fn new(thresholds: &Thresholds, focus: Option<&Series>) -> Self {
         let device = focus
             .map(|series| (series.origin.threshold_key(), series.latest.and_then(|latest| latest.limit)));
-        let own = focus.and_then(|series| thresholds.own(&series.origin));
+        let origin = focus.map(|series| Arc::clone(&series.origin));
         Self {
             field: 0,
-            entries: FIELDS
-                .each_ref()
-                .map(|field| (field.show)(thresholds, own.unwrap_or(&thresholds.levels))),
+            entries: entries(thresholds, origin.as_deref()),
             untouched: true,
-            for_one: own.is_some(),
+            for_one: origin.as_ref().is_some_and(|origin| thresholds.own(origin).is_some()),
             error: None,
             before: thresholds.clone(),
             draft: thresholds.clone(),
             device,
+            origin,
         }
+    }
+
+    /// Takes in a change that was made elsewhere, in each entry that has not been edited here.
+    pub(super) fn follow(&mut self, thresholds: &Thresholds) {
+        if *thresholds == self.before {
+            return;
+        }
+        let origin = self.origin.as_deref();
+        let [own_before, own_now] =
+            [&self.before, thresholds].map(|all| origin.and_then(|origin| all.own(origin)).is_some());
+        let (old, new) = (entries(&self.before, origin), entries(thresholds, origin));
+        for (index, (entry, new)) in self.entries.iter_mut().zip(new).enumerate() {
+            if *entry == old[index] && (self.untouched || index != self.field) {
+                *entry = new;
+            }
+        }
+        if own_before != own_now {
+            self.for_one = own_now;
+        }
+        self.before = thresholds.clone();
+        self.read_entries();
     }
 
     /// The thresholds with every entry that can be read.
@@ -110,10 +137,10 @@ impl Editor {
         levels.get(self.field).copied()
     }
 
-    pub(super) fn press(&mut self, key: KeyEvent) -> Outcome {
+    pub(super) fn press(&mut self, key: KeyEvent) -> EditorOutcome {
         let control = key.modifiers.contains(KeyModifiers::CONTROL);
         match key.code {
-            KeyCode::Esc => return Outcome::Cancelled,
+            KeyCode::Esc => return EditorOutcome::Cancelled,
             KeyCode::Enter => return self.finish(false),
             KeyCode::Char('s') if control => return self.finish(true),
             KeyCode::Tab => self.go_to(self.field + 1),
@@ -126,25 +153,31 @@ impl Editor {
             KeyCode::Char('u') if control => self.edit(String::clear),
             KeyCode::Backspace | KeyCode::Delete => self.edit(|entry| _ = entry.pop()),
             KeyCode::Char(character) if !control => {
-                self.edit(|entry| entry.extend((entry.len() < LONGEST_ENTRY).then_some(character)));
+                self.edit(|entry| {
+                    let is_padding =
+                        character.is_whitespace() && entry.chars().last().is_none_or(char::is_whitespace);
+                    // One too many is kept, so that a cut entry is refused and not read as another value.
+                    entry
+                        .extend((!is_padding && entry.chars().count() <= LONGEST_ENTRY).then_some(character));
+                });
             }
             _ => {}
         }
         self.read_entries();
-        Outcome::Editing
+        EditorOutcome::Editing
     }
 
     pub(super) fn go_to(&mut self, field: usize) {
         (self.field, self.untouched) = (field % (FIELDS.len() + 1), true);
     }
 
-    fn finish(&mut self, save: bool) -> Outcome {
+    fn finish(&mut self, save: bool) -> EditorOutcome {
         match &self.error {
             Some((field, _)) => {
                 self.go_to(*field);
-                Outcome::Editing
+                EditorOutcome::Editing
             }
-            None => Outcome::Applied { save },
+            None => EditorOutcome::Applied { save },
         }
     }
 
@@ -195,7 +228,10 @@ impl Editor {
             let optional =
                 || Some(entry.trim()).filter(|entry| !entry.is_empty()).map(str::parse).transpose();
             let read = match LEVEL_KEYS.iter().find(|key| key.name == field.key) {
-                Some(key) => (key.apply)(&mut levels, entry),
+                _ if entry.chars().count() > LONGEST_ENTRY => {
+                    Err("it is too long; Ctrl-U clears it".to_owned())
+                }
+                Some(key) => (key.apply)(&mut levels, entry).map_err(|error| error.to_string()),
                 None if field.key == "cleanup-at" => optional().map(|level| draft.cleanup_at = level),
                 None => optional().map(|level| draft.max_memory = level),
             };

@@ -1,4 +1,4 @@
-//! The Events view's list: polled by cursor, filtered, in time order, with like events folded.
+//! The Events view's list: polled by cursor, filtered, in time order, with repeats grouped.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -28,7 +28,7 @@ pub struct EventList {
     pub unfolded: bool,
     /// `None` stays on the newest row.
     selected: Option<usize>,
-    /// The events that pass the filter, each with the key that like events share.
+    /// The events that pass the filter, each with the key that its repeats share.
     entries: Vec<(Logged, u64)>,
     cursor: Cursor,
 }
@@ -77,7 +77,8 @@ impl EventList {
         self.entries.extend(
             fresh
                 .filter(|logged| filter.admits(|| describe(&logged.event)))
-                .map(|logged| (logged.clone(), likeness(logged))),
+                .map(|logged| (likeness(&logged), logged))
+                .map(|(key, logged)| (logged, key)),
         );
         // Ranks' files load one after another, and threads write out of turn.
         self.entries.sort_by_key(|(logged, _)| logged.event.time);

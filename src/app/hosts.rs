@@ -18,7 +18,7 @@ pub struct HostRow<'a> {
 pub fn host_rows<'a>(state: &State, tracked: &'a Tracked) -> (Vec<HostRow<'a>>, usize) {
     let (mut rows, mut places) = (Vec::<HostRow>::new(), HashMap::new());
     let series = state
-        .roster
+        .series_list
         .by_danger
         .iter()
         .map(|&id| (tracked.store.series(id).origin.host.as_str(), Some(id), None));
@@ -41,7 +41,7 @@ pub fn host_rows<'a>(state: &State, tracked: &'a Tracked) -> (Vec<HostRow<'a>>, 
         let critical = row
             .series
             .first()
-            .is_some_and(|&worst| state.roster.standing(worst).severity == Some(Severity::Critical));
+            .is_some_and(|&worst| state.series_list.status(worst).severity == Some(Severity::Critical));
         (!critical, !matches!(row.link, Some(SourceState::Failed(_))))
     });
     let selected = rows.iter().position(|row| Some(row.name) == state.host.as_deref()).unwrap_or(0);

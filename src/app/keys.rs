@@ -69,7 +69,7 @@ pub enum Action {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Key {
+enum BoundKey {
     Plain(KeyCode),
     Control(char),
 }
@@ -89,17 +89,17 @@ pub struct Binding {
     pub help: &'static str,
     /// What the footer says, and in which views; with none listed, in all.
     hint: Option<(&'static str, &'static str, &'static [View])>,
-    keys: &'static [(Key, Action)],
+    keys: &'static [(BoundKey, Action)],
 }
 
-const fn letter(character: char) -> Key {
-    Key::Plain(KeyCode::Char(character))
+const fn letter(character: char) -> BoundKey {
+    BoundKey::Plain(KeyCode::Char(character))
 }
 
 const CHARTS: &[View] = &[View::OVERVIEW, View::RANKS];
 
 use Action as A;
-use Key::{Control, Plain};
+use BoundKey::{Control, Plain};
 use KeyCode as K;
 
 /// In the order in which the footer takes them.
@@ -109,9 +109,9 @@ pub const BINDINGS: &[Binding] = &[
         keys: &[(letter('q'), A::Quit), (Control('c'), A::Quit)] },
     Binding { section: Section::Around, shown: "?", help: "this help", hint: Some(("?", "help", &[])),
         keys: &[(letter('?'), A::Help), (Plain(K::F(1)), A::Help)] },
-    Binding { section: Section::Around, shown: "1-7 Tab", help: "views", hint: None,
+    Binding { section: Section::Around, shown: "1-8 Tab", help: "views", hint: None,
         keys: &[(letter('1'), A::Show(0)), (letter('2'), A::Show(1)), (letter('3'), A::Show(2)), (letter('4'), A::Show(3)),
-            (letter('5'), A::Show(4)), (letter('6'), A::Show(5)), (letter('7'), A::Show(6)),
+            (letter('5'), A::Show(4)), (letter('6'), A::Show(5)), (letter('7'), A::Show(6)), (letter('8'), A::Show(7)),
             (Plain(K::Tab), A::NextView), (Plain(K::BackTab), A::PreviousView)] },
     Binding { section: Section::Around, shown: "↑ ↓ j k", help: "move", hint: None,
         keys: &[(Plain(K::Up), A::Move(Step::Up)), (letter('k'), A::Move(Step::Up)),
@@ -126,7 +126,7 @@ pub const BINDINGS: &[Binding] = &[
     Binding { section: Section::Around, shown: "Esc", help: "back", hint: None, keys: &[(Plain(K::Esc), A::Back)] },
     Binding { section: Section::Around, shown: "o", help: "sort the processes", hint: Some(("o", "sort", &[View::PROCESSES])),
         keys: &[(letter('o'), A::Order)] },
-    Binding { section: Section::Around, shown: "f", help: "fold like events, or not", hint: Some(("f", "fold", &[View::EVENTS])),
+    Binding { section: Section::Around, shown: "f", help: "group repeats, or not", hint: Some(("f", "fold", &[View::EVENTS])),
         keys: &[(letter('f'), A::Fold)] },
     Binding { section: Section::Act, shown: "F9", help: "signal a process (asks)", hint: Some(("F9", "signal", &[View::PROCESSES])),
         keys: &[(Plain(K::F(9)), A::Signal)] },
@@ -146,7 +146,7 @@ pub const BINDINGS: &[Binding] = &[
     Binding { section: Section::Time, shown: "[ ]", help: "jump to alerts, peaks, OOMs", hint: Some(("[/]", "alerts", &[View::OVERVIEW])),
         keys: &[(letter('['), A::PreviousMark), (letter(']'), A::NextMark)] },
     Binding { section: Section::Time, shown: "=", help: "the whole run", hint: Some(("=", "whole run", CHARTS)), keys: &[(letter('='), A::WholeRun)] },
-    Binding { section: Section::Time, shown: "y", help: "fit the chart to its data", hint: None, keys: &[(letter('y'), A::Scale)] },
+    Binding { section: Section::Time, shown: "y", help: "scale to the data, or the limit", hint: None, keys: &[(letter('y'), A::Scale)] },
     Binding { section: Section::Around, shown: "p", help: "the table of phases", hint: Some(("p", "phases", &[View::FINDINGS])),
         keys: &[(letter('p'), A::Phases)] },
     Binding { section: Section::Around, shown: "S", help: "pick a session", hint: None, keys: &[(letter('S'), A::Sessions)] },
@@ -154,7 +154,7 @@ pub const BINDINGS: &[Binding] = &[
         keys: &[(letter('a'), A::AutoCleanup)] },
     Binding { section: Section::Act, shown: "d", help: "write a diagnostic bundle", hint: Some(("d", "diagnose", &[View::OVERVIEW, View::FINDINGS])),
         keys: &[(letter('d'), A::Diagnose)] },
-    Binding { section: Section::Act, shown: "m", help: "what holds the job's memory", hint: Some(("m", "snapshot", &[View::OUTPUT])),
+    Binding { section: Section::Act, shown: "m", help: "what holds the job's memory", hint: Some(("m", "snapshot", &[View::OUTPUT, View::HOLDERS])),
         keys: &[(letter('m'), A::Snapshot)] },
     Binding { section: Section::Act, shown: "s", help: "stop or start tracking", hint: None, keys: &[(letter('s'), A::Track)] },
     Binding { section: Section::Act, shown: "x", help: "clear the events", hint: Some(("x", "clear", &[View::EVENTS])),

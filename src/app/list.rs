@@ -1,27 +1,18 @@
 //! What moving, selecting and opening mean in each view.
 
-use super::{Dialog, Page, State, View, World, host_rows, process_rows};
+use super::{Dialog, HolderLine, List, State, TextPage, View, holder_lines, host_rows, process_rows};
 use crate::model::SeriesId;
-
-/// Rows that the keys and the mouse move through.
-#[derive(Clone, Copy, Debug)]
-pub struct List {
-    /// The selected row, and how many there are.
-    pub position: fn(&State, World) -> (usize, usize),
-    pub select: fn(&mut State, usize, World),
-    pub open: fn(&mut State, usize, World),
-}
 
 impl List {
     pub const SERIES: Self = Self {
-        position: |state, _| focus_among(state, &state.roster.in_order),
-        select: |state, row, _| state.roster.choose(state.roster.in_order.get(row).copied()),
+        position: |state, _| focus_among(state, &state.series_list.in_order),
+        select: |state, row, _| state.series_list.choose(state.series_list.in_order.get(row).copied()),
         open: |state, _, _| state.view = View::FINDINGS,
     };
 
     pub const SERIES_BY_DANGER: Self = Self {
-        position: |state, _| focus_among(state, &state.roster.by_danger),
-        select: |state, row, _| state.roster.choose(state.roster.by_danger.get(row).copied()),
+        position: |state, _| focus_among(state, &state.series_list.by_danger),
+        select: |state, row, _| state.series_list.choose(state.series_list.by_danger.get(row).copied()),
         open: |state, _, _| state.view = View::OVERVIEW,
     };
 
@@ -32,7 +23,7 @@ impl List {
         },
         open: |state, row, world| {
             let process = process_rows(state, world.tracked).0.get(row).map(|row| row.process.clone());
-            state.dialog = process.map(|process| Dialog::page(Page::Process(Box::new(process))));
+            state.dialog = process.map(|process| Dialog::page(TextPage::Process(Box::new(process))));
         },
     };
 
@@ -42,7 +33,7 @@ impl List {
         open: |state, row, world| {
             if let Some(logged) = state.events.rows.get(row).map(|row| state.events.latest(row).clone()) {
                 state.go_to(logged.series, logged.event.time, world);
-                state.dialog = Some(Dialog::page(Page::Event(Box::new(logged))));
+                state.dialog = Some(Dialog::page(TextPage::Event(Box::new(logged))));
             }
         },
     };
@@ -66,7 +57,15 @@ impl List {
             (state.hits.scrollable.saturating_sub(state.output_scroll), state.hits.scrollable + 1)
         },
         select: |state, row, _| state.output_scroll = state.hits.scrollable.saturating_sub(row),
-        open: |state, _, _| state.view = View::OVERVIEW,
+        open: |state, _, world| state.open_job_input(world),
+    };
+
+    pub const HOLDERS: Self = Self {
+        position: |state, world| counted(holder_lines(state, world.tracked)),
+        select: |state, row, world| {
+            state.holder = holder_lines(state, world.tracked).0.get(row).map(HolderLine::key);
+        },
+        open: |state, _, _| state.view = View::FINDINGS,
     };
 
     pub const HOSTS: Self = Self {
@@ -78,7 +77,7 @@ impl List {
             if let Some(&worst) =
                 host_rows(state, world.tracked).0.get(row).and_then(|row| row.series.first())
             {
-                state.roster.choose(Some(worst));
+                state.series_list.choose(Some(worst));
                 state.view = View::OVERVIEW;
             }
         },
@@ -90,5 +89,5 @@ fn counted<T>((rows, selected): (Vec<T>, usize)) -> (usize, usize) {
 }
 
 fn focus_among(state: &State, series: &[SeriesId]) -> (usize, usize) {
-    (series.iter().position(|id| Some(*id) == state.roster.focus()).unwrap_or(0), series.len())
+    (series.iter().position(|id| Some(*id) == state.series_list.focus()).unwrap_or(0), series.len())
 }

@@ -1,7 +1,14 @@
-use crossterm::event::{KeyCode, KeyModifiers};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::*;
-use crate::model::{Bytes, DeviceUse, Event, EventKind, Level, PhaseScope};
+use crate::config::Settings;
+use crate::model::{
+    Bytes, CleanupLevel, DeviceUse, Event, EventKind, Level, NoIdentity, Now, PhaseScope, Process,
+    ProcessIdentity, SeriesId, Thresholds,
+};
 use crate::session::Outbox;
 use crate::source::Update;
 use crate::testing::{at, now_at, origin, sample};
@@ -59,6 +66,7 @@ impl Rig {
             process(11, Some(10), Some(40)),
             process(12, Some(10), Some(60)),
         ]));
+        rig.tracked.review(rig.now, true, &mut Outbox::default());
         rig.send(Message::Refresh);
         rig
     }
@@ -96,7 +104,7 @@ impl Rig {
         keys.chars().flat_map(|character| self.send(Message::Key(key(character)))).collect()
     }
 
-    fn window(&self) -> Window {
+    fn window(&self) -> TimeRange {
         self.state.window(self.state.focus(&self.tracked).unwrap(), self.world())
     }
 
@@ -122,10 +130,11 @@ pub fn process(pid: u32, parent: Option<u32>, gib: Option<u64>) -> Process {
             .collect(),
         rss: Some(Bytes::gib(2)),
         pss: Some(Bytes::gib(1)),
+        cpu_percent: None,
+        started_at: None,
+        kept_by: Vec::new(),
         growth: None,
-        identity: parent
-            .map(|_| ProcessIdentity { pid, started: 1 })
-            .ok_or_else(|| "it is in doubt".to_owned()),
+        identity: parent.map(|_| ProcessIdentity { pid, started: 1 }).ok_or(NoIdentity::Unverified(pid)),
     }
 }
 
@@ -174,7 +183,7 @@ fn q_is_a_letter_in_a_prompt_but_ctrl_c_always_quits() {
     assert_eq!(rig.press("/q"), []);
     assert_eq!(rig.press("\x03"), [Effect::Quit]);
     assert_eq!(rig.send(Message::Paste("q\rC".into())), []);
-    assert_eq!(rig.state.filter(View::OVERVIEW).text(), "qqC");
+    assert_eq!(rig.state.filter(View::OVERVIEW).text(), "qq C");
 }
 
 #[test]
@@ -188,10 +197,10 @@ fn a_cleanup_that_can_reach_nothing_says_so_and_an_aggressive_one_asks() {
 }
 
 #[test]
-fn a_signal_needs_a_yes_and_a_process_that_is_beyond_doubt() {
+fn a_signal_needs_a_yes_and_a_process_that_is_identified() {
     let mut rig = Rig::training(1);
     assert_eq!(rig.press("3⑨"), []);
-    assert!(rig.state.notice.as_ref().unwrap().text.contains("in doubt"));
+    assert!(rig.state.notice.as_ref().unwrap().text.contains("another process"));
     assert_eq!(rig.press("j⑨n"), []);
     let effects = rig.press("⑨y");
     assert!(
@@ -221,7 +230,10 @@ fn brackets_jump_to_the_alert_and_zoom_keeps_it_in_view() {
     rig.press("kk]");
     assert_eq!(rig.state.timeline.cursor, Some(at(9.5)), "the charted rank's own peak");
     rig.press("]");
-    assert_eq!((rig.state.timeline.cursor, rig.state.roster.focus()), (Some(at(60.0)), Some(SeriesId(2))));
+    assert_eq!(
+        (rig.state.timeline.cursor, rig.state.series_list.focus()),
+        (Some(at(60.0)), Some(SeriesId(2)))
+    );
     for _ in 0..8 {
         rig.press("+");
         assert!((rig.window().from..=rig.window().to).contains(&at(60.0)));
@@ -249,7 +261,7 @@ fn like_events_fold_and_choosing_one_moves_the_chart() {
     );
     rig.press("/warning\r\r\r");
     assert_eq!(
-        (rig.state.view, rig.state.timeline.cursor, rig.state.roster.focus()),
+        (rig.state.view, rig.state.timeline.cursor, rig.state.series_list.focus()),
         (View::OVERVIEW, Some(at(60.0)), Some(SeriesId(1)))
     );
 }
@@ -266,9 +278,9 @@ fn an_earlier_session_can_be_picked() {
         live: true,
     });
     rig.send(Message::Refresh);
-    assert_eq!(rig.state.roster.in_order, [SeriesId(1)]);
+    assert_eq!(rig.state.series_list.in_order, [SeriesId(1)]);
     rig.press("Sjj\r");
-    assert_eq!(rig.state.roster.in_order, [SeriesId(0)]);
+    assert_eq!(rig.state.series_list.in_order, [SeriesId(0)]);
 }
 
 #[test]

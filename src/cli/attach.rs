@@ -6,9 +6,9 @@ use clap::{Arg, ArgMatches};
 
 use super::{Command, Exit, dashboard, print};
 use crate::config::{Group, Settings};
-use crate::job::{Run, RunView, Runs};
-use crate::model::JobState;
+use crate::job::{Run, RunView, Runs, logger};
 use crate::model::text::clean;
+use crate::model::{JobInput, JobState};
 use crate::session::TrackerSession;
 
 pub(super) const COMMAND: Command = Command {
@@ -26,7 +26,7 @@ pub(super) const COMMAND: Command = Command {
 
 fn run(matches: &ArgMatches, settings: Settings) -> anyhow::Result<Exit> {
     let name = matches.get_one::<String>("RUN").map(String::as_str);
-    let run = Runs::of_user().and_then(|runs| runs.find(name)).map_err(anyhow::Error::msg)?;
+    let run = Runs::of_user().and_then(|runs| runs.find(name))?;
     if !dashboard::has_terminal() {
         print::out(&heading(&run))?;
         return super::report::print_once(&Settings { follow: vec![run.sink()], ..settings });
@@ -42,7 +42,13 @@ fn heading(run: &Run) -> String {
         .shared_sink
         .as_ref()
         .map(|_| "The report below covers its whole sink, with any other runs in it.\n");
-    format!("{line}\n{}\n", scope.unwrap_or_default())
+    let warnings = logger::LoggerState::read(&run.output())
+        .and_then(|state| state.warning())
+        .into_iter()
+        .chain(run.warnings.clone());
+    let lines: Vec<_> =
+        [line].into_iter().chain(warnings.map(|warning| format!("! {}", clean(&warning)))).collect();
+    format!("{}\n{}\n", lines.join("\n"), scope.unwrap_or_default())
 }
 
 /// Shows the run until the user quits, and says how to come back.
@@ -60,7 +66,18 @@ pub(super) fn show(run: Run, settings: &Settings) -> anyhow::Result<Exit> {
     let session = Arc::new(TrackerSession::new(&settings, vec![Box::new(RunView::of(run.clone()))]));
     let shown = dashboard::show(&session, &settings);
     let run = run.refreshed();
+    let (input, is_recording_off) =
+        session.read(|tracked| tracked.job.as_ref().map(|job| (job.input, job.is_recording_off))).unzip();
     let state = match (&run.state, &run.verdict) {
+        (JobState::Running, _) if input == Some(JobInput::Awaited) => {
+            format!("the job (pid {}) is waiting for input", run.job_pid)
+        }
+        (JobState::Running, _) if is_recording_off == Some(true) => {
+            format!("the job goes on (pid {}), but its recording has stopped", run.job_pid)
+        }
+        (JobState::Lost, _) if !run.is_over() => {
+            format!("the job goes on (pid {}) without a recorder", run.job_pid)
+        }
         (JobState::Running, _) => format!("the job goes on (pid {}), and so does its recording", run.job_pid),
         (_, Some(verdict)) => verdict.clone(),
         (state, None) => format!("run ended: {state}"),

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use clap::{Arg, ArgMatches};
 
-use super::{Command, Exit, dashboard, print, status};
+use super::{Command, Exit, dashboard, print, sources, status};
 use crate::config::{Group, Settings};
-use crate::model::parse_duration;
 use crate::model::text::{clean, span};
-use crate::output::diagnose::{self, Diagnosis};
+use crate::model::{Verdict, parse_duration};
+use crate::output::diagnose;
 use crate::session::Tracked;
 use crate::store::Series;
 
@@ -27,7 +27,7 @@ pub(super) const COMMAND: Command = Command {
             .value_name("DIR")
             .value_parser(clap::value_parser!(PathBuf));
         let duration = Arg::new("duration").long("duration").value_name("T").allow_negative_numbers(true);
-        dashboard::source_arguments(command)
+        sources::source_arguments(command)
             .arg(output.help("The bundle's folder or, if that exists, the folder to put it in [default: .]"))
             .arg(duration.value_parser(parse_duration).help("How long to watch [default: 5s]"))
     },
@@ -35,13 +35,13 @@ pub(super) const COMMAND: Command = Command {
 };
 
 fn run(matches: &ArgMatches, mut settings: Settings) -> anyhow::Result<Exit> {
-    dashboard::choose_source(matches, &mut settings)?;
+    sources::choose_source(matches, &mut settings)?;
     let output = matches.get_one::<PathBuf>("output").map(PathBuf::as_path);
     let duration = matches.get_one("duration").copied().unwrap_or(DEFAULT_DURATION);
-    diagnose::check_output(output).map_err(anyhow::Error::msg)?;
+    diagnose::check_output(output)?;
 
     let began = Instant::now();
-    let session = status::observe(&settings, |source| super::run::with_jobs(source, &settings))?;
+    let session = status::observe(&settings, |source| crate::job::with_jobs(source, &settings))?;
     let left = duration.saturating_sub(began.elapsed());
     if dashboard::has_terminal() && left > Duration::from_secs(1) {
         print::note(&format!("watching for {}", span(duration)));
@@ -55,12 +55,10 @@ fn run(matches: &ArgMatches, mut settings: Settings) -> anyhow::Result<Exit> {
         };
         let chosen = tracked.fullest_first().into_iter().filter(is_chosen);
         let focus = chosen.min_by_key(|series| series.current().point.is_none()).map(|series| series.id);
-        (focus.is_some() || settings.devices.is_empty()).then(|| {
-            Diagnosis::of(&tracked.store, &tracked.analyst, &tracked.processes, &tracked.warnings(), focus)
-        })
+        (focus.is_some() || settings.devices.is_empty()).then(|| tracked.diagnosis(focus))
     });
     let diagnosis = diagnosis.context("there is no such device here; `status` lists those that there are")?;
-    let bundle = diagnosis.write(output).map_err(anyhow::Error::msg)?;
+    let bundle = diagnosis.write(output)?;
     print::out(&format!("{}\n", clean(&bundle.to_string_lossy())))?;
     let troubles = session.read(|tracked| {
         let failing = tracked
@@ -74,11 +72,11 @@ fn run(matches: &ArgMatches, mut settings: Settings) -> anyhow::Result<Exit> {
     for line in &troubles {
         print::note(line);
     }
-    if let Some(why) = diagnosis.failure() {
+    if let Some(why) = &diagnosis.failure {
         anyhow::bail!(
             "nothing could be judged: {why}\n  check the device with its vendor's tool, and `dmesg`"
         );
     }
-    print::note(&diagnosis.verdict());
-    Ok(if diagnosis.has_risk() { Exit::Risk } else { Exit::Done })
+    print::note(&diagnosis.conclusion());
+    Ok(if diagnosis.verdict == Verdict::Risk { Exit::Risk } else { Exit::Done })
 }

@@ -16,45 +16,44 @@ const SHORTEST_ID: usize = 4;
 
 pub fn argument() -> Arg {
     let paths = Arg::new("PATH").num_args(1..).required(true).value_parser(clap::value_parser!(PathBuf));
-    paths.help("JSONL files, sinks, folders of them, exports, bundles, or a run's id; - is standard input")
+    paths.help("Sinks, exports, bundles, logs, snapshots, W&B or TensorBoard files, folders of them, or a run's id; - is standard input")
 }
 
-pub fn paths(matches: &ArgMatches) -> Vec<PathBuf> {
-    let sink_of_run = |path: &Path| {
-        let name = path.to_str().filter(|name| name.len() >= SHORTEST_ID && !path.exists())?;
-        Some(Runs::of_user().ok()?.find(Some(name)).ok()?.sink())
-    };
-    let given = matches.get_many::<PathBuf>("PATH").into_iter().flatten();
-    given.map(|path| sink_of_run(path).unwrap_or_else(|| path.clone())).collect()
+pub fn paths(matches: &ArgMatches, argument: &str) -> Vec<PathBuf> {
+    let given = matches.get_many::<PathBuf>(argument).into_iter().flatten();
+    let mut paths: Vec<_> =
+        given.map(|path| run_named(path).map_or_else(|| path.clone(), |run| run.sink())).collect();
+    paths.dedup();
+    paths
+}
+
+/// The runs that were named by id, if all inputs are such runs and all are in a sink that others
+/// may share. Only their sessions are wanted then.
+pub fn runs_in_shared_sinks(matches: &ArgMatches, argument: &str) -> Vec<Run> {
+    let given = matches.get_many::<PathBuf>(argument).into_iter().flatten();
+    let runs = given.map(|path| run_named(path).filter(|run| run.shared_sink.is_some()));
+    runs.collect::<Option<_>>().unwrap_or_default()
+}
+
+fn run_named(path: &Path) -> Option<Run> {
+    let name = path.to_str().filter(|name| name.len() >= SHORTEST_ID && !path.exists())?;
+    Runs::of_user().ok()?.find(Some(name)).ok()
 }
 
 /// What a report calls its inputs. A run's folder, or the sink in it, goes by the job's command.
-pub fn title(paths: &[PathBuf]) -> String {
-    let run = match paths {
-        [path] => path.ancestors().take(2).find_map(|folder| Run::open(folder).ok()),
+pub fn title(paths: &[PathBuf], runs: &[Run]) -> String {
+    let run = match (paths, runs) {
+        (_, [run]) => Some(run.clone()),
+        ([path], _) => path.ancestors().take(2).find_map(|folder| Run::open(folder).ok()),
         _ => None,
     };
     run.map_or_else(|| follow::name_of(paths), |run| format!("{} (run {})", run.command, run.id))
 }
 
-/// Refuses an output that would take the place of an input, or of something that is no file.
-pub fn protect(paths: &[PathBuf], output: &Path) -> anyhow::Result<()> {
-    let name = output.display();
-    anyhow::ensure!(
-        !follow::is_input(paths, output),
-        "{name} is among the inputs, which are never replaced; choose another name"
-    );
-    anyhow::ensure!(
-        output.is_file() || !output.exists(),
-        "{name} exists and is not a regular file; choose another name"
-    );
-    Ok(())
-}
-
 /// A bar on standard error, if that is a terminal. It goes when this is dropped.
-pub struct Progress(ProgressBar);
+pub struct ReadProgress(ProgressBar);
 
-impl Progress {
+impl ReadProgress {
     pub fn new() -> Self {
         Self(ProgressBar::no_length().with_finish(ProgressFinish::AndClear))
     }

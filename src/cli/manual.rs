@@ -1,41 +1,22 @@
 //! `completions` and `man`, both made from the command line's own definition.
 
-use clap::{Arg, ArgMatches};
+use clap::ArgMatches;
 use clap_complete::Shell;
 
 use super::{Command, Exit, print};
-use crate::config::Settings;
 
-pub(super) const COMPLETIONS: Command = Command {
-    name: "completions",
-    about: "Print completions for a shell",
-    groups: &[],
-    arguments: |command| {
-        command.arg(Arg::new("SHELL").required(true).value_parser(clap::value_parser!(Shell)))
-    },
-    run: completions,
-};
-
-pub(super) const MAN: Command = Command {
-    name: "man",
-    about: "Print the manual page",
-    groups: &[],
-    arguments: |command| command,
-    run: man,
-};
-
-fn completions(matches: &ArgMatches, _: Settings) -> anyhow::Result<Exit> {
+pub(super) fn completions(matches: &ArgMatches, mut program: clap::Command) -> anyhow::Result<Exit> {
     let mut script = Vec::new();
     if let Some(&shell) = matches.get_one::<Shell>("SHELL") {
-        clap_complete::generate(shell, &mut super::definition(), "stormlog-tui", &mut script);
+        clap_complete::generate(shell, &mut program, "stormlog-tui", &mut script);
     }
     print::out(&String::from_utf8(script)?)?;
     Ok(Exit::Done)
 }
 
 /// One page for everything, since a wheel or `cargo install` brings no page for each command.
-fn man(_: &ArgMatches, _: Settings) -> anyhow::Result<Exit> {
-    let (program, mut page) = (super::definition(), Vec::new());
+pub(super) fn man(program: &clap::Command, commands: &[Command]) -> anyhow::Result<Exit> {
+    let mut page = Vec::new();
     let main = clap_mangen::Man::new(program.clone());
     main.render_title(&mut page)?;
     main.render_name_section(&mut page)?;
@@ -43,7 +24,7 @@ fn man(_: &ArgMatches, _: Settings) -> anyhow::Result<Exit> {
     main.render_description_section(&mut page)?;
     main.render_options_section(&mut page)?;
     let mut page = String::from_utf8(page)?;
-    for command in super::COMMANDS {
+    for command in commands {
         let own = (command.arguments)(clap::Command::new(command.name));
         let shared: Vec<_> = command
             .flags()

@@ -7,5 +7,5 @@ pub(super) const COMMAND: Command = Command {
     about: "Print the Python module stormlog_probe, so that a project can keep a copy",
     groups: &[],
     arguments: |command| command,
-    run: |_, _| print::out(crate::source::probe::MODULE).map(|_| Exit::Done),
+    run: |_, _| print::out(crate::probe::MODULE).map(|_| Exit::Done),
 };

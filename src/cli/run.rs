@@ -4,21 +4,23 @@ use std::ffi::{OsStr, OsString};
 use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{Child, Stdio};
 use std::sync::Arc;
 
 use anyhow::Context;
 use clap::{Arg, ArgAction, ArgMatches};
 
-use super::{Command, Exit, Usage, dashboard, print};
+use super::{Command, Exit, UsageError, dashboard, print};
 use crate::config::{Group, Settings};
-use crate::job::{Guard, Recorder, Run, RunView, Runs, Streams};
-use crate::model::{JobState, Thresholds};
+use crate::job::logger::{self, AS_LOGGER};
+use crate::job::{Recorder, Run, Streams, Unstartable, inherited, orphans, run_unrecorded};
+use crate::model::JobState;
 use crate::output::postmortem;
-use crate::source::Source;
 
 /// The hidden flag with which this program starts itself as a detached recorder.
 const AS_RECORDER: &str = "as-recorder";
+/// How that recorder exits if it has not started the job, and its parent should.
+const NOT_PREPARED: u8 = 75;
 
 pub(super) const COMMAND: Command = Command {
     name: "run",
@@ -46,7 +48,7 @@ pub(super) const COMMAND: Command = Command {
                 switch("headless")
                     .help("No dashboard: the job keeps its streams, and its exit status is passed on"),
             )
-            .arg(switch(AS_RECORDER).hide(true))
+            .args([AS_RECORDER, AS_LOGGER].map(|name| switch(name).hide(true)))
     },
     run: |matches, settings| run(matches, &settings),
 };
@@ -54,39 +56,112 @@ pub(super) const COMMAND: Command = Command {
 fn run(matches: &ArgMatches, settings: &Settings) -> anyhow::Result<Exit> {
     if matches.contains_id("pid") {
         let way_out = "to watch a process that already runs, use `stormlog-tui --pid PID`";
-        return Err(Usage(format!("`run` starts a job of its own, so it takes no --pid\n  {way_out}")).into());
+        return Err(
+            UsageError(format!("`run` starts a job of its own, so it takes no --pid\n  {way_out}")).into()
+        );
     }
-    let words = matches.get_many::<OsString>("COMMAND").into_iter().flatten().cloned().collect();
-    if matches.get_flag(AS_RECORDER) {
-        rustix::process::setsid().context("cannot leave the terminal's session")?;
-        record(settings, words, Streams::Logged)
+    let words: Vec<_> = matches.get_many::<OsString>("COMMAND").into_iter().flatten().cloned().collect();
+    if matches.get_flag(AS_LOGGER) {
+        logger::serve(Path::new(&words[0]))?;
+        Ok(Exit::Done)
+    } else if matches.get_flag(AS_RECORDER) {
+        if let Err(error) = rustix::process::setsid() {
+            return Ok(do_without(&format!("cannot leave the terminal: {error}"), &words, Streams::Logged));
+        }
+        match Recorder::prepare(settings, &words, Streams::Logged) {
+            Ok(recorder) => record(recorder, &words, settings, Streams::Logged),
+            Err(why) => Ok(do_without(&why, &words, Streams::Logged)),
+        }
     } else if matches.get_flag("headless") || !dashboard::has_terminal() {
-        record(settings, words, Streams::Inherited)
+        run_headless(&words, settings)
     } else {
-        start_recorder()?
-            .map_or_else(|status| Ok(Exit::Status(status)), |run| super::attach::show(run, settings))
+        run_with_dashboard(&words, settings)
     }
 }
 
-fn record(settings: &Settings, words: Vec<OsString>, streams: Streams) -> anyhow::Result<Exit> {
-    let mut recorder = Recorder::prepare(settings, words).map_err(anyhow::Error::msg)?;
+fn run_headless(words: &[OsString], settings: &Settings) -> anyhow::Result<Exit> {
+    match Recorder::prepare(settings, words, Streams::Inherited) {
+        Ok(recorder) => record(recorder, words, settings, Streams::Inherited),
+        Err(why) => Ok(do_without(&why, words, Streams::Inherited)),
+    }
+}
+
+/// Gives up a recorder that cannot start its job. A detached one leaves the job to its parent.
+fn do_without(why: &dyn std::fmt::Display, words: &[OsString], streams: Streams) -> Exit {
+    if streams == Streams::Logged {
+        print::note(&format!("there is no dashboard: {why}"));
+        return Exit::Status(NOT_PREPARED);
+    }
+    print::note(&format!("the job runs unrecorded: {why}"));
+    not_started(&run_unrecorded(words))
+}
+
+/// Runs this same command again with no terminal, as the recorder, and shows its run.
+fn run_with_dashboard(words: &[OsString], settings: &Settings) -> anyhow::Result<Exit> {
+    let mut recorder = match start_recorder() {
+        Ok(recorder) => recorder,
+        Err(error) => {
+            print::note(&format!("there is no dashboard: cannot start the recorder: {error}"));
+            return run_headless(words, settings);
+        }
+    };
+    let (mut folder, mut said) = (Vec::new(), Vec::new());
+    if let Some((mut stdout, mut stderr)) = recorder.stdout.take().zip(recorder.stderr.take()) {
+        stderr.read_to_end(&mut said)?;
+        stdout.read_to_end(&mut folder)?;
+    }
+    std::io::stderr().write_all(&said).ok();
+    if folder.is_empty() {
+        return match JobState::from(recorder.wait()?).exit_code().unwrap_or(1) {
+            NOT_PREPARED => run_headless(words, settings),
+            status => Ok(Exit::Status(status)),
+        };
+    }
+    let recorder = std::thread::spawn(move || recorder.wait());
+    let run = Run::open(Path::new(OsStr::from_bytes(&folder))).map_err(anyhow::Error::from);
+    let shown = run.and_then(|run| super::attach::show(run, settings));
+    if orphans::is_init() && !recorder.is_finished() {
+        print::note("waiting for the job, which would end with this process (pid 1)");
+        recorder.join().ok();
+    }
+    shown
+}
+
+fn start_recorder() -> std::io::Result<Child> {
+    let mut command = std::process::Command::new(std::env::current_exe()?);
+    command.args([COMMAND.name, &format!("--{AS_RECORDER}")]).args(std::env::args_os().skip(2));
+    inherited::pass_on(&mut command);
+    command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()
+}
+
+fn record(
+    mut recorder: Recorder,
+    words: &[OsString],
+    settings: &Settings,
+    streams: Streams,
+) -> anyhow::Result<Exit> {
     let session = Arc::clone(&recorder.session);
-    let _server = super::record::serve_metrics(&session, settings).inspect_err(|_| recorder.abandon())?;
-    let job = match recorder.start(streams) {
+    let _server = super::record::serve_metrics(&session, settings)
+        .inspect_err(|why| recorder.warn(format!("{why}. The job runs without metrics")));
+    let job = match recorder.start() {
         Ok(job) => job,
         Err(error) => {
-            print::note(&error.to_string());
-            return Ok(Exit::Status(error.exit_code()));
+            drop(recorder);
+            let shortage = error.shortage().map(ToString::to_string);
+            return Ok(shortage.map_or_else(|| not_started(&error), |why| do_without(&why, words, streams)));
         }
     };
     recorder.notes.iter().for_each(|note| print::note(note));
     if streams == Streams::Logged {
-        hand_over(&recorder.run);
+        session.warnings().iter().for_each(|warning| print::note(warning));
+        let mut stdout = std::io::stdout();
+        stdout.write_all(recorder.run.folder.as_os_str().as_bytes()).and_then(|()| stdout.flush()).ok();
     }
-    let run = recorder.watch(job, &print::note);
+    let_go_of(streams);
+    let run = recorder.record(job, &print::note);
 
     let account = session.read(|tracked| {
-        postmortem::text(&tracked.store, &tracked.analyst.every_finding(&tracked.store), settings.ascii)
+        postmortem::text(&tracked.store, &tracked.analysis.every_finding(&tracked.store), settings.ascii)
     });
     let where_to_look = format!("to see the run: stormlog-tui attach {}", run.handle());
     match (account, &run.verdict) {
@@ -100,45 +175,19 @@ fn record(settings: &Settings, words: Vec<OsString>, streams: Streams) -> anyhow
     Ok(Exit::Status(run.state.exit_code().context("the job's exit status was lost")?))
 }
 
-/// Tells the dashboard where the run is, and lets go of its pipes.
-fn hand_over(run: &Run) {
-    let mut stdout = std::io::stdout();
-    stdout.write_all(run.folder.as_os_str().as_bytes()).and_then(|()| stdout.flush()).ok();
-    if let Ok(nowhere) = std::fs::File::options().write(true).open("/dev/null") {
-        rustix::stdio::dup2_stdout(&nowhere).ok();
+fn not_started(error: &Unstartable) -> Exit {
+    print::note(&error.to_string());
+    Exit::Status(error.exit_code())
+}
+
+/// Whoever is at the other end of a pipe waits for all who hold it: a dashboard for its recorder,
+/// or the next command for a job that has closed its output.
+#[expect(clippy::disallowed_methods, reason = "/dev/null holds nothing")]
+fn let_go_of(streams: Streams) {
+    let Ok(nowhere) = std::fs::File::options().read(true).write(true).open("/dev/null") else { return };
+    rustix::stdio::dup2_stdin(&nowhere).ok();
+    rustix::stdio::dup2_stdout(&nowhere).ok();
+    if streams == Streams::Logged {
         rustix::stdio::dup2_stderr(&nowhere).ok();
     }
-}
-
-/// Runs this same command again with no terminal. Gives its run, or the status with which it
-/// failed after saying why.
-fn start_recorder() -> anyhow::Result<Result<Run, u8>> {
-    let mut command = std::process::Command::new(std::env::current_exe()?);
-    command.args([COMMAND.name, &format!("--{AS_RECORDER}")]).args(std::env::args_os().skip(2));
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut recorder = command.spawn().context("cannot start the recorder")?;
-    let (mut folder, mut said) = (Vec::new(), Vec::new());
-    if let Some((mut stdout, mut stderr)) = recorder.stdout.take().zip(recorder.stderr.take()) {
-        stderr.read_to_end(&mut said)?;
-        stdout.read_to_end(&mut folder)?;
-    }
-    std::io::stderr().write_all(&said).ok();
-    if folder.is_empty() {
-        return Ok(Err(JobState::from(recorder.wait()?).exit_code().unwrap_or(1)));
-    }
-    std::thread::spawn(move || recorder.wait());
-    Run::open(Path::new(OsStr::from_bytes(&folder))).map(Ok).map_err(anyhow::Error::msg)
-}
-
-/// The source that shows this user's live runs in a plain dashboard.
-fn live_runs(settings: &Settings) -> Option<Box<dyn Source>> {
-    // Levels that the user chose for this dashboard stand.
-    Some(Box::new(RunView::live(Runs::of_user().ok()?, settings.thresholds == Thresholds::default())))
-}
-
-/// A driver sees no OOM and no fragmentation. This adds what does: a guard for `--pid`, or else
-/// this machine's live runs.
-pub(super) fn with_jobs(source: Box<dyn Source>, settings: &Settings) -> Vec<Box<dyn Source>> {
-    let runs = (source.is_local() && settings.pid.is_none()).then(|| live_runs(settings));
-    [Guard::around(source, settings)].into_iter().chain(runs.flatten()).collect()
 }

@@ -5,11 +5,14 @@ use serde_json::json;
 
 use super::{Command, Exit, print};
 use crate::config::Settings;
+use crate::format::escape;
 use crate::job::{Run, Runs};
 use crate::model::text::{self, UNKNOWN, clean, span};
-use crate::model::{JobState, Timestamp};
+use crate::model::{Bytes, JobState, Timestamp, Verdict};
 
 const LONGEST_COMMAND: usize = 100;
+/// How much of the recordings of runs with no stored verdict is read, so that the list comes at once.
+const MOST_READ: Bytes = Bytes::mib(256);
 
 pub(super) const COMMAND: Command = Command {
     name: "runs",
@@ -21,13 +24,16 @@ pub(super) const COMMAND: Command = Command {
     run,
 };
 
-fn run(matches: &ArgMatches, _: Settings) -> anyhow::Result<Exit> {
-    let (runs, faults) = Runs::of_user().map_err(anyhow::Error::msg)?.list();
+#[expect(clippy::needless_pass_by_value, reason = "every command has this signature")]
+fn run(matches: &ArgMatches, settings: Settings) -> anyhow::Result<Exit> {
+    let (mut runs, faults) = Runs::of_user()?.list();
     for fault in &faults {
-        print::note(fault);
+        print::note(&fault.to_string());
     }
+    assess(&mut runs, &settings);
     let text = if matches.get_flag("json") {
-        format!("{}\n", json!({ "schema": 1, "runs": runs.iter().map(as_json).collect::<Vec<_>>() }))
+        let document = json!({ "schema": 1, "runs": runs.iter().map(as_json).collect::<Vec<_>>() });
+        escape::for_a_terminal(&document.to_string(), settings.ascii) + "\n"
     } else if runs.is_empty() {
         "No runs yet. Start one with: stormlog-tui run -- python train.py\n".to_owned()
     } else if print::locale_is_utf8() {
@@ -37,6 +43,18 @@ fn run(matches: &ArgMatches, _: Settings) -> anyhow::Result<Exit> {
     };
     print::out(&text)?;
     Ok(Exit::Done)
+}
+
+/// A recorder stores its verdict when it ends. One that still runs, or was killed, has stored none.
+fn assess(runs: &mut [Run], settings: &Settings) {
+    let mut room = MOST_READ.0;
+    for run in runs.iter_mut().rev().filter(|run| run.assessment.is_none()) {
+        let files = std::fs::read_dir(run.sink()).into_iter().flatten().flatten();
+        let size = files.filter_map(|file| Some(file.metadata().ok()?.len())).sum();
+        if let Some(left) = room.checked_sub(size) {
+            (run.assessment, room) = (Some(super::report::verdict_on(run, settings)), left);
+        }
+    }
 }
 
 fn as_json(run: &Run) -> serde_json::Value {
@@ -50,6 +68,7 @@ fn as_json(run: &Run) -> serde_json::Value {
             _ => "ended",
         },
         "exit_status": run.state.exit_code(),
+        "assessment": run.assessment,
         "verdict": run.verdict,
         "job_pid": run.job_pid,
         "recorder_pid": run.recorder_pid,
@@ -70,16 +89,18 @@ fn table(runs: &[Run]) -> String {
             None => run.command.clone(),
         };
         let verdict = run.verdict.as_deref().unwrap_or_default();
-        [&run.id, &run.host, &time, &run.state.to_string(), &command, verdict]
+        let assessment = run.assessment.map_or(UNKNOWN, Verdict::name);
+        [&run.id, &run.host, &time, &run.state.to_string(), assessment, &command, verdict]
             .map(|cell| clean(cell).into_owned())
     };
-    let heading = ["RUN", "HOST", "TIME", "STATE", "COMMAND", ""].map(str::to_owned);
+    let heading = ["RUN", "HOST", "TIME", "STATE", "MEMORY", "COMMAND", ""].map(str::to_owned);
     let rows: Vec<_> = std::iter::once(heading).chain(runs.iter().map(row)).collect();
-    let [a, b, c, d] =
-        [0, 1, 2, 3].map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let lines = rows.iter().map(|[id, host, time, state, command, verdict]| {
+    let widths =
+        [0, 1, 2, 3, 4].map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let lines = rows.iter().map(|[id, host, time, state, assessment, command, verdict]| {
+        let [ids, hosts, times, states, assessments] = widths;
         let below = if verdict.is_empty() { String::new() } else { format!("  {verdict}\n") };
-        [format!("{id:a$}  {host:b$}  {time:>c$}  {state:d$}  {command}\n"), below]
+        [format!("{id:ids$}  {host:hosts$}  {time:>times$}  {state:states$}  {assessment:assessments$}  {command}\n"), below]
     });
     lines.flatten().collect()
 }

@@ -4,32 +4,41 @@ use std::time::{Duration, Instant};
 
 use clap::{Arg, ArgAction, ArgMatches};
 
-use super::{Command, Exit, dashboard, print};
+use super::{Command, Exit, print, sources};
 use crate::config::{Group, Settings};
-use crate::model::{Now, SourceState, parse_duration};
+use crate::model::{SourceState, parse_duration};
 use crate::output::grid::Look;
 use crate::output::status::Status;
 use crate::session::{Tracked, TrackerSession};
 use crate::source::Source;
 
 /// The sampler reports a hung driver after 2 s, so this is only a backstop.
-const LOCAL_PATIENCE: Duration = Duration::from_millis(2700);
-const REMOTE_PATIENCE: Duration = Duration::from_secs(20);
+const LOCAL_TIMEOUT: Duration = Duration::from_millis(2700);
+const REMOTE_TIMEOUT: Duration = Duration::from_secs(20);
 /// The width of a table that goes to a file or a pipe.
 const PAGE: usize = 160;
 
 pub(super) const COMMAND: Command = Command {
     name: "status",
     about: "Print every device's state once",
-    groups: &[Group::Devices, Group::Ssh, Group::Prometheus, Group::Levels, Group::Screen, Group::Identity],
+    groups: &[
+        Group::Devices,
+        Group::Ssh,
+        Group::Prometheus,
+        Group::Levels,
+        Group::Screen,
+        Group::Identity,
+        Group::Files,
+    ],
     arguments: |command| {
         let json = Arg::new("json").long("json").action(ArgAction::SetTrue);
         let watch = Arg::new("watch").long("watch").value_name("T").allow_negative_numbers(true);
-        let period = |text: &str| match parse_duration(text)? {
-            period if period < Duration::from_millis(10) => Err("the shortest is 10ms".to_owned()),
-            period => Ok(period),
+        let period = |text: &str| {
+            let period = parse_duration(text)?;
+            anyhow::ensure!(period >= Duration::from_millis(10), "the shortest is 10ms");
+            Ok(period)
         };
-        dashboard::source_arguments(command)
+        sources::source_arguments(command)
             .arg(json.help("Print one JSON object; with --watch, one on each line"))
             .arg(watch.value_parser(period).help("Repeat at this interval, as lines for a log"))
     },
@@ -37,8 +46,8 @@ pub(super) const COMMAND: Command = Command {
 };
 
 fn run(matches: &ArgMatches, mut settings: Settings) -> anyhow::Result<Exit> {
-    dashboard::choose_source(matches, &mut settings)?;
-    dashboard::note_unused_device(matches, &settings);
+    sources::choose_source(matches, &mut settings)?;
+    sources::note_unused_device(matches, &settings);
     let json = matches.get_flag("json");
     match matches.get_one::<Duration>("watch") {
         Some(&period) => {
@@ -76,15 +85,15 @@ pub(super) fn observe(
     let is_local = source.is_local();
     let session = TrackerSession::new(&settings, widen(source));
     session.begin()?;
-    let patience = if is_local { LOCAL_PATIENCE } else { REMOTE_PATIENCE };
+    let timeout = if is_local { LOCAL_TIMEOUT } else { REMOTE_TIMEOUT };
     // A file is read to its end however long that takes.
-    while !session.wait_until(patience, Tracked::is_settled)
+    while !session.wait_until(timeout, Tracked::is_settled)
         && !is_local
         && session.read(Tracked::loading).is_some()
     {}
     if settings.follow.iter().any(|path| path.as_os_str() == "-") {
         // The other end of a pipe may be slow to begin.
-        session.wait_until(patience, |tracked| tracked.has_ended() || !tracked.fullest_first().is_empty());
+        session.wait_until(timeout, |tracked| tracked.has_ended() || !tracked.fullest_first().is_empty());
     }
     match session.read(|tracked| why_nothing(tracked, is_local)) {
         Some(why) => anyhow::bail!(why),
@@ -116,7 +125,8 @@ fn why_nothing(tracked: &Tracked, is_local: bool) -> Option<String> {
 }
 
 fn status_of(session: &TrackerSession) -> Status {
-    session.read(|tracked| Status::of(&tracked.store, &tracked.processes, &tracked.warnings(), Now::read()))
+    session.review();
+    session.read(Tracked::status)
 }
 
 fn watch(settings: &Settings, period: Duration, json: bool) -> anyhow::Result<Exit> {

@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use super::pace::{self, Pace};
-use super::{Collector, Discovered, Holder, Measured, Roots, Vendor, host};
+use super::{Collector, CollectorError, DeviceHolder, Discovered, Measured, Roots, Vendor, host};
 use crate::model::{Bytes, Device, Extras};
 
 pub const VENDOR: Vendor = Vendor {
@@ -17,13 +17,21 @@ pub const VENDOR: Vendor = Vendor {
 const ACCELERATORS: &[&str] = &["-r", "-d", "1", "-w", "0", "-c", "IOAccelerator"];
 const CLIENTS: &[&str] = &["-r", "-d", "1", "-w", "0", "-c", "AGXDeviceUserClient"];
 
+#[derive(Debug, thiserror::Error)]
+enum IoregError {
+    #[error("ioreg failed")]
+    Failed,
+    #[error("ioreg no longer lists the GPU's memory")]
+    NoFigures,
+}
+
 #[expect(clippy::unnecessary_wraps, reason = "every vendor's function has this type")]
 fn discover(roots: &Roots) -> Discovered {
-    let Some(gpu) = run("ioreg", ACCELERATORS).as_deref().and_then(Statistics::parse) else {
+    let Some(gpu) = run("ioreg", ACCELERATORS).as_deref().and_then(IoregStatistics::parse) else {
         return Ok(Vec::new());
     };
     let device = Device { backend: "mps".to_owned(), name: gpu.model, unified: true, ..Device::default() };
-    Ok(vec![Box::new(Gpu {
+    Ok(vec![Box::new(AppleGpu {
         device,
         roots: roots.clone(),
         details: Pace::every(pace::LAYOUT),
@@ -41,13 +49,13 @@ fn run(program: &str, arguments: &[&str]) -> Option<String> {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Statistics {
+pub struct IoregStatistics {
     pub model: Option<String>,
     pub allocated: Bytes,
     pub busy_percent: Option<u32>,
 }
 
-impl Statistics {
+impl IoregStatistics {
     pub fn parse(listing: &str) -> Option<Self> {
         // With its quotes a key does not match its twin that ends in "(driver)".
         let value = |key: &str| {
@@ -67,30 +75,30 @@ fn leading_number(text: &str) -> Option<u64> {
 }
 
 /// The processes that have the GPU open. What each holds is not told.
-pub fn clients(listing: &str) -> Vec<Holder> {
+pub fn clients(listing: &str) -> Vec<DeviceHolder> {
     let pid =
         |line: &str| leading_number(line.split_once("\"IOUserClientCreator\" = \"pid ")?.1)?.try_into().ok();
     let pids: std::collections::BTreeSet<u32> = listing.lines().filter_map(pid).collect();
-    pids.into_iter().map(|pid| Holder { pid, used: None, opens: &[] }).collect()
+    pids.into_iter().map(|pid| DeviceHolder { pid, used: None, opens: &[], minor: None }).collect()
 }
 
-struct Gpu {
+struct AppleGpu {
     device: Device,
     roots: Roots,
     details: Pace,
     /// How much RAM the GPU may take, if the owner has set that.
     cap: Option<Bytes>,
-    holders: Vec<Holder>,
+    holders: Vec<DeviceHolder>,
 }
 
-impl Collector for Gpu {
+impl Collector for AppleGpu {
     fn devices(&self) -> Vec<Device> {
         vec![self.device.clone()]
     }
 
-    fn read(&mut self, tick: Instant) -> Result<Vec<Measured>, String> {
-        let listing = run("ioreg", ACCELERATORS).ok_or("ioreg failed")?;
-        let statistics = Statistics::parse(&listing).ok_or("ioreg no longer lists the GPU's memory")?;
+    fn read(&mut self, tick: Instant) -> Result<Vec<Measured>, CollectorError> {
+        let listing = run("ioreg", ACCELERATORS).ok_or(IoregError::Failed)?;
+        let statistics = IoregStatistics::parse(&listing).ok_or(IoregError::NoFigures)?;
         if self.details.is_due(tick) {
             let cap = run("sysctl", &["-n", "iogpu.wired_limit_mb"]).and_then(|text| leading_number(&text));
             self.cap = cap.filter(|&mib| mib > 0).map(Bytes::mib);

@@ -2,17 +2,21 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use super::high_water::HighWaterMark;
 use super::kernel::{self, Roots};
-use crate::model::Bytes;
+use super::non_process;
+use crate::model::{Bytes, NonProcess};
 
 /// Version 1 writes "no limit" as a number just below 2^63.
 const UNLIMITED: Bytes = Bytes(1 << 62);
 
 /// The file and key names of one version.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct Version {
     limit: &'static str,
     usage: &'static str,
+    peak: &'static str,
+    faults: &'static str,
     events: &'static str,
     /// Active pages count too: a data set that is read twice moves to that list, and is still
     /// dropped before anything is killed.
@@ -22,26 +26,49 @@ struct Version {
 const V1: Version = Version {
     limit: "memory.limit_in_bytes",
     usage: "memory.usage_in_bytes",
+    peak: "memory.max_usage_in_bytes",
+    faults: "total_pgfault",
     events: "memory.oom_control",
     reclaimable: &["total_inactive_file", "total_active_file"],
 };
 const V2: Version = Version {
     limit: "memory.max",
     usage: "memory.current",
+    peak: "memory.peak",
+    faults: "pgfault",
     events: "memory.events",
     reclaimable: &["inactive_file", "active_file", "slab_reclaimable"],
 };
 
+/// What a group holds at one moment.
+pub struct CgroupUsage {
+    /// What cannot be reclaimed, and that together with the page cache.
+    pub used: Bytes,
+    pub with_cache: Bytes,
+    pub mark: Option<HighWaterMark>,
+    /// How many of its faults have taken a huge page, which only version 2 counts.
+    pub huge_faults: Option<u64>,
+    pub non_process: Option<NonProcess>,
+}
+
+/// The swap that a group has taken.
+#[derive(Clone, Copy)]
+pub struct Swap {
+    pub taken: Bytes,
+    /// The part of that which is in memory too, and is counted there.
+    pub cached: Bytes,
+}
+
 /// One level of the hierarchy.
-#[derive(Debug)]
-pub struct Group {
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cgroup {
     folder: PathBuf,
     version: &'static Version,
     /// Whether its ancestors are out of sight.
     is_top: bool,
 }
 
-impl Group {
+impl Cgroup {
     /// The group of `pid`, or of this process, and then each ancestor that can be seen.
     pub fn chain(roots: &Roots, pid: Option<u32>) -> Option<Vec<Self>> {
         if let Some(folder) = &roots.cgroup {
@@ -64,25 +91,77 @@ impl Group {
         Some(path.ancestors().map(level).collect())
     }
 
+    /// The limit at which the kernel kills.
     pub fn limit(&self) -> Option<Bytes> {
-        let own = kernel::size(self.folder.join(self.version.limit));
-        // Version 1 tells of a limit on ancestors that a container hides.
-        let inherited = self.is_top.then(|| kernel::size_field(&self.stat()?, "hierarchical_memory_limit"));
-        own.into_iter().chain(inherited.flatten()).min().filter(|limit| (1..UNLIMITED.0).contains(&limit.0))
+        self.bound(self.version.limit, "hierarchical_memory_limit").filter(|limit| limit.0 > 0)
     }
 
-    /// What cannot be reclaimed, and that together with the page cache.
-    pub fn usage(&self) -> Option<(Bytes, Bytes)> {
-        let all = kernel::size(self.folder.join(self.version.usage))?;
+    /// `memory.high`, above which the kernel stalls the group's processes.
+    pub fn high(&self) -> Option<Bytes> {
+        self.size("memory.high").filter(|high| high.0 > 0)
+    }
+
+    /// How much swap it may take.
+    pub fn swap_limit(&self) -> Option<Bytes> {
+        if *self.version == V1 {
+            let together = self.bound("memory.memsw.limit_in_bytes", "hierarchical_memsw_limit")?;
+            return Some(together.saturating_sub(self.limit()?));
+        }
+        ["memory.swap.max", "memory.swap.high"].into_iter().filter_map(|name| self.size(name)).min()
+    }
+
+    /// `None` where the kernel does not account for swap.
+    pub fn swap(&self) -> Option<Swap> {
+        if *self.version == V1 {
+            return Some(Swap { taken: kernel::size_field(&self.stat()?, "total_swap")?, cached: Bytes(0) });
+        }
+        let taken = self.size("memory.swap.current")?;
+        let cached = self.stat().and_then(|stat| kernel::size_field(&stat, "swapcached"));
+        Some(Swap { taken, cached: cached.unwrap_or(Bytes(0)) })
+    }
+
+    /// With a swappiness of 0 a full group is killed, whatever swap is free.
+    pub fn may_swap(&self, roots: &Roots) -> bool {
+        let own = kernel::value::<u32>(self.folder.join("memory.swappiness"));
+        own.or_else(|| kernel::value(roots.proc.join("sys/vm/swappiness"))) != Some(0)
+    }
+
+    pub fn usage(&self) -> Option<CgroupUsage> {
+        let (all, highest) = (self.size(self.version.usage)?, self.size(self.version.peak));
         let stat = self.stat()?;
         let cache =
             kernel::sum(self.version.reclaimable.iter().filter_map(|key| kernel::size_field(&stat, key)));
-        Some((cache.map_or(all, |cache| all.saturating_sub(cache)), all))
+        let used = cache.map_or(all, |cache| all.saturating_sub(cache));
+        let mark = highest.zip(kernel::count_field(&stat, self.version.faults)).map(|(highest, faults)| {
+            HighWaterMark { highest, own: used, files: all.saturating_sub(used), faults: [faults; 2] }
+        });
+        Some(CgroupUsage {
+            used,
+            with_cache: all,
+            mark,
+            huge_faults: kernel::count_field(&stat, "thp_fault_alloc"),
+            non_process: non_process::in_cgroup(&stat),
+        })
     }
 
     /// How many of its processes an OOM killer has ended.
     pub fn oom_kills(&self) -> Option<u64> {
-        kernel::field(&kernel::text(self.folder.join(self.version.events))?, "oom_kill")?.parse().ok()
+        kernel::count_field(&kernel::text(self.folder.join(self.version.events))?, "oom_kill")
+    }
+
+    /// `memory.oom.group`, which Kubernetes sets: one OOM kill ends all of its processes.
+    pub fn is_killed_whole(&self) -> bool {
+        kernel::value::<u32>(self.folder.join("memory.oom.group")) == Some(1)
+    }
+
+    /// Version 1 tells in `memory.stat` of a limit on ancestors that a container hides.
+    fn bound(&self, file: &str, inherited: &str) -> Option<Bytes> {
+        let inherited = self.is_top.then(|| kernel::size_field(&self.stat()?, inherited));
+        self.size(file).into_iter().chain(inherited.flatten()).min().filter(|limit| *limit < UNLIMITED)
+    }
+
+    fn size(&self, name: &str) -> Option<Bytes> {
+        kernel::size(self.folder.join(name))
     }
 
     fn stat(&self) -> Option<String> {

@@ -1,10 +1,12 @@
 //! What AMD and Intel cards share: their folders in sysfs, their sensors, and their clients' `fdinfo`.
 
+pub mod power;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use super::Holder;
+use super::DeviceHolder;
 use super::kernel::{self, Roots};
 use super::process::openers::Openers;
 use crate::model::{Bytes, Extras};
@@ -14,7 +16,7 @@ pub const DEVICE_FILES: &[&str] = &["dri/"];
 
 /// A `/sys/class/drm/card<N>`.
 #[derive(Clone, Debug)]
-pub struct Card {
+pub struct DrmCard {
     pub folder: PathBuf,
     pub driver: String,
     /// As in `0000:03:00.0`.
@@ -25,7 +27,7 @@ pub struct Card {
 
 /// The cards of these drivers, by PCI address. A container sees all of the host's in sysfs, so
 /// those without a file in `/dev` are left out.
-pub fn cards(roots: &Roots, drivers: &[&str]) -> Vec<Card> {
+pub fn cards(roots: &Roots, drivers: &[&str]) -> Vec<DrmCard> {
     let class = roots.sys.join("class/drm");
     let is_numbered =
         |name: &str, prefix| name.strip_prefix(prefix).is_some_and(|rest| rest.parse::<u32>().is_ok());
@@ -41,7 +43,7 @@ pub fn cards(roots: &Roots, drivers: &[&str]) -> Vec<Card> {
         let files: Vec<_> =
             [name.clone()].into_iter().chain(render).map(|node| format!("dri/{node}")).collect();
         let is_usable = files.iter().any(|file| roots.dev.join(file).exists());
-        is_usable.then(|| Card { folder: class.join(name), driver, address, files })
+        is_usable.then(|| DrmCard { folder: class.join(name), driver, address, files })
     };
     let mut cards: Vec<_> =
         kernel::names(&class).filter(|name| is_numbered(name, "card")).filter_map(card).collect();
@@ -49,7 +51,7 @@ pub fn cards(roots: &Roots, drivers: &[&str]) -> Vec<Card> {
     cards
 }
 
-impl Card {
+impl DrmCard {
     /// A file of its PCI device.
     pub fn file(&self, name: &str) -> PathBuf {
         self.folder.join("device").join(name)
@@ -63,9 +65,10 @@ impl Card {
         }
     }
 
-    /// Asking a sleeping card for its sensors would wake it.
-    pub fn is_asleep(&self) -> bool {
-        kernel::value::<String>(self.file("power/runtime_status")).is_some_and(|status| status == "suspended")
+    /// Whether its `hwmon` has this file. The card is not asked.
+    pub fn has_sensor(&self, name: &str) -> bool {
+        let folder = self.file("hwmon");
+        kernel::names(&folder).any(|chip| folder.join(chip).join(name).exists())
     }
 
     /// The first of `names` that its `hwmon` has.
@@ -88,12 +91,17 @@ impl Card {
     }
 
     /// Its clients by id. Duplicated and inherited descriptors repeat one; the lowest pid gets it.
-    pub fn clients(&self, roots: &Roots, openers: &Openers, tick: Instant) -> BTreeMap<u64, (u32, Client)> {
+    pub fn clients(
+        &self,
+        roots: &Roots,
+        openers: &Openers,
+        tick: Instant,
+    ) -> BTreeMap<u64, (u32, DrmClient)> {
         let mut clients = BTreeMap::new();
         for (pid, descriptor) in openers.of(tick, &self.files) {
             let text =
                 kernel::text(roots.process_file(pid, &format!("fdinfo/{descriptor}"))).unwrap_or_default();
-            if let Some(client) = Client::parse(&text).filter(|client| client.is_of(self)) {
+            if let Some(client) = DrmClient::parse(&text).filter(|client| client.is_of(self)) {
                 clients.entry(client.id).or_insert((pid, client));
             }
         }
@@ -103,13 +111,13 @@ impl Card {
 
 /// One open connection to a card.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Client {
+pub struct DrmClient {
     pub id: u64,
     /// Its `drm-` lines, without that prefix.
     lines: BTreeMap<String, String>,
 }
 
-impl Client {
+impl DrmClient {
     pub fn parse(fdinfo: &str) -> Option<Self> {
         let pairs = fdinfo.lines().filter_map(|line| line.strip_prefix("drm-")?.split_once(':'));
         let lines: BTreeMap<_, _> =
@@ -118,7 +126,7 @@ impl Client {
     }
 
     /// A descriptor's number may have been used again for another card.
-    fn is_of(&self, card: &Card) -> bool {
+    fn is_of(&self, card: &DrmCard) -> bool {
         self.lines.get("pdev").is_none_or(|address| *address == card.address)
     }
 
@@ -157,12 +165,12 @@ impl Client {
 }
 
 /// The processes that hold something in `regions`, or that do not say.
-pub fn holders(clients: &BTreeMap<u64, (u32, Client)>, regions: &[&str]) -> Vec<Holder> {
+pub fn holders(clients: &BTreeMap<u64, (u32, DrmClient)>, regions: &[&str]) -> Vec<DeviceHolder> {
     let mut by_pid = BTreeMap::<u32, Option<Bytes>>::new();
     for (pid, client) in clients.values() {
         let used = by_pid.entry(*pid).or_default();
         *used = kernel::sum(used.iter().copied().chain(client.memory(regions)));
     }
     let holding = by_pid.into_iter().filter(|(_, used)| *used != Some(Bytes(0)));
-    holding.map(|(pid, used)| Holder { pid, used, opens: &[] }).collect()
+    holding.map(|(pid, used)| DeviceHolder { pid, used, opens: &[], minor: None }).collect()
 }

@@ -1,19 +1,20 @@
-//! The host's own limits: RAM, cgroups and `/dev/shm`.
+//! The host's own limits: RAM, cgroups, swap and `/dev/shm`.
 
 use std::time::Instant;
 
-use super::cgroup::Group;
+use super::cgroup::{Cgroup, CgroupUsage, Swap};
+use super::high_water::{self, HighWaterMark};
 use super::kernel::{self, Roots};
+use super::non_process;
 use super::pace::{self, Pace};
-use crate::model::{Bytes, Reading};
+use crate::model::{Bytes, Extras, LimitKind, NonProcess, Reading};
 
 pub const RAM: &str = "ram";
 const CGROUP: &str = "cgroup";
 
 /// One bound on host memory, and how much of it is taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(clippy::struct_field_names, reason = "no other word says it as well")]
-pub struct Limit {
+pub struct HostLimit {
     /// `ram` or `cgroup`.
     pub source: &'static str,
     /// What cannot be reclaimed.
@@ -21,9 +22,47 @@ pub struct Limit {
     /// That and the page cache.
     pub with_cache: Bytes,
     pub limit: Bytes,
+    /// Set where it is not the plain limit of its source.
+    pub kind: Option<LimitKind>,
+    /// Where there is swap for it: how much it can have in all, and how much of it is only there.
+    pub swap_limit: Option<Bytes>,
+    pub swapped: Option<Bytes>,
+    /// The most that was used since the previous reading, where the kernel's mark tells.
+    pub peak: Option<Bytes>,
+    /// What takes a fifth of the limit or more, and is no process.
+    pub non_process: Option<NonProcess>,
 }
 
-impl Limit {
+impl HostLimit {
+    fn new(source: &'static str, used: Bytes, with_cache: Bytes, limit: Bytes) -> Self {
+        Self {
+            source,
+            used,
+            with_cache,
+            limit,
+            kind: None,
+            swap_limit: None,
+            swapped: None,
+            peak: None,
+            non_process: None,
+        }
+    }
+
+    /// How much can be held in memory and swap together.
+    pub fn with_swap(&self) -> Bytes {
+        self.swap_limit.map_or(self.limit, |swap| self.limit.saturating_add(swap))
+    }
+
+    pub fn extras(&self) -> Extras {
+        Extras {
+            limit_kind: self.kind,
+            swap_limit: self.swap_limit,
+            swapped: self.swapped,
+            non_process: self.non_process,
+            ..Extras::default()
+        }
+    }
+
     fn headroom(&self) -> Bytes {
         self.limit.saturating_sub(self.used)
     }
@@ -45,42 +84,102 @@ pub struct Host {
     roots: Roots,
     pid: Option<u32>,
     /// The levels of its cgroup that had a limit when last looked at.
-    limited: Vec<Group>,
+    limited: Vec<Cgroup>,
     look_again: Pace,
+    /// The group that bound at the previous reading, with its mark and its count of huge faults.
+    marked: Option<(Cgroup, HighWaterMark, u64)>,
 }
 
 impl Host {
     /// The limits of `pid`, or of this process.
     pub fn new(roots: &Roots, pid: Option<u32>) -> Self {
-        Self { roots: roots.clone(), pid, limited: Vec::new(), look_again: Pace::every(pace::LAYOUT) }
+        let look_again = Pace::every(pace::LAYOUT);
+        Self { roots: roots.clone(), pid, limited: Vec::new(), look_again, marked: None }
     }
 
     /// The limit that binds: the one with the least room left.
-    pub fn limit(&mut self, tick: Instant) -> Option<Limit> {
+    pub fn limit(&mut self, tick: Instant) -> Option<HostLimit> {
         // When the process has gone, its orphans are still in the groups that are known.
         if self.look_again.is_due(tick)
-            && let Some(chain) = Group::chain(&self.roots, self.pid)
+            && let Some(chain) = Cgroup::chain(&self.roots, self.pid)
         {
-            self.limited = chain.into_iter().filter(|group| group.limit().is_some()).collect();
+            let has_limit = |group: &Cgroup| group.limit().or(group.high()).or(group.swap_limit()).is_some();
+            self.limited = chain.into_iter().filter(has_limit).collect();
         }
-        let ram = ram(&self.roots);
+        let meminfo = kernel::text(self.roots.proc.join("meminfo"));
+        let ram = ram_in(meminfo.as_deref());
         let groups = self.limited.iter().filter_map(|group| {
-            let limit = group.limit().filter(|&limit| ram.is_none_or(|ram| limit < ram.limit))?;
-            let (used, with_cache) = group.usage()?;
-            Some(Limit { source: CGROUP, used, with_cache, limit })
+            let bounds = [(group.limit(), None), (group.high(), Some(LimitKind::MemoryHigh))];
+            let bounds = bounds.into_iter().filter_map(|(limit, kind)| Some((limit?, kind)));
+            let (limit, kind) = bounds.min_by_key(|(limit, _)| *limit)?;
+            let usage = ram.is_none_or(|ram| limit < ram.limit).then(|| group.usage())??;
+            Some((
+                HostLimit { kind, ..HostLimit::new(CGROUP, usage.used, usage.with_cache, limit) },
+                Some((group, usage)),
+            ))
         });
-        groups.chain(ram).min_by_key(Limit::headroom)
+        let (mut limit, group) =
+            groups.chain(ram.map(|ram| (ram, None))).min_by_key(|(limit, _)| limit.headroom())?;
+        let group = group.map(|(group, usage)| (group.clone(), usage));
+        if let Some(machine) = meminfo.as_deref().and_then(machine_swap) {
+            self.add_swap(&mut limit, group.as_ref().map(|(group, _)| group), machine);
+        }
+        let least = limit.limit.0 / 5;
+        let non_process = match &group {
+            _ if limit.used.0 < least => None,
+            Some((_, usage)) => usage.non_process,
+            None => meminfo.as_deref().and_then(|meminfo| non_process::in_ram(&self.roots, meminfo)),
+        };
+        limit.non_process = non_process.filter(|held| held.bytes.0 >= least);
+        limit.peak = self.peak(group);
+        Some(limit)
+    }
+
+    fn add_swap(&self, limit: &mut HostLimit, group: Option<&Cgroup>, (machine, free): (Swap, Bytes)) {
+        let own = group.map_or(Some(machine), Cgroup::swap);
+        // The kernel takes back the slots of pages that are in memory too.
+        let free = free.saturating_add(machine.cached.saturating_sub(own.unwrap_or(machine).cached));
+        let room = |group: &Cgroup| Some(group.swap_limit()?.saturating_sub(group.swap()?.taken));
+        let room = match group {
+            Some(group) if !group.may_swap(&self.roots) => Bytes(0),
+            _ => self.limited.iter().filter_map(room).fold(free, Bytes::min),
+        };
+        limit.swap_limit = Some(own.unwrap_or(machine).taken.saturating_add(room)).filter(|all| all.0 > 0);
+        limit.swapped = limit.swap_limit.and(own).map(|own| own.taken.saturating_sub(own.cached));
+    }
+
+    fn peak(&mut self, group: Option<(Cgroup, CgroupUsage)>) -> Option<Bytes> {
+        let before = self.marked.take();
+        let (group, usage) = group?;
+        let mark = usage.mark?;
+        let huge_faults = usage.huge_faults.unwrap_or_else(|| high_water::huge_faults(&self.roots));
+        let before = before.filter(|(earlier, ..)| *earlier == group);
+        self.marked = Some((group, mark, huge_faults));
+        before.and_then(|(_, before, huge_before)| {
+            mark.peak_since(&before, huge_faults.saturating_sub(huge_before))
+        })
     }
 }
 
-pub(super) fn ram(roots: &Roots) -> Option<Limit> {
-    let (total, available, free) = match kernel::text(roots.proc.join("meminfo")) {
-        Some(text) => meminfo(&text)?,
+pub(super) fn ram(roots: &Roots) -> Option<HostLimit> {
+    ram_in(kernel::text(roots.proc.join("meminfo")).as_deref())
+}
+
+fn ram_in(text: Option<&str>) -> Option<HostLimit> {
+    let (total, available, free) = match text {
+        Some(text) => meminfo(text)?,
         None if cfg!(target_os = "linux") => return None,
         None => portable_ram()?,
     };
-    let (used, with_cache) = (total.saturating_sub(available), total.saturating_sub(free));
-    (total.0 > 0).then_some(Limit { source: RAM, used, with_cache, limit: total })
+    (total.0 > 0)
+        .then(|| HostLimit::new(RAM, total.saturating_sub(available), total.saturating_sub(free), total))
+}
+
+/// What is taken of the machine's swap, if it has any, and what is free.
+fn machine_swap(meminfo: &str) -> Option<(Swap, Bytes)> {
+    let size = |key| kernel::size_field(meminfo, key);
+    let (total, free) = (size("SwapTotal").filter(|total| total.0 > 0)?, size("SwapFree")?);
+    Some((Swap { taken: total.saturating_sub(free), cached: size("SwapCached").unwrap_or(Bytes(0)) }, free))
 }
 
 /// Total, available and free.

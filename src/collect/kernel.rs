@@ -85,6 +85,10 @@ pub fn size_field(text: &str, key: &str) -> Option<Bytes> {
     parse_size(field(text, key)?)
 }
 
+pub fn count_field(text: &str, key: &str) -> Option<u64> {
+    field(text, key)?.parse().ok()
+}
+
 /// The names in a folder, in no order. None if it cannot be read.
 pub fn names(folder: impl AsRef<Path>) -> impl Iterator<Item = String> {
     std::fs::read_dir(folder)

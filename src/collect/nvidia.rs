@@ -1,6 +1,7 @@
 //! NVIDIA cards and their MIG slices, through NVML, which is loaded at run time.
 
 mod calls;
+mod error;
 
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
@@ -9,9 +10,10 @@ use nvml_wrapper::Nvml;
 use nvml_wrapper::enum_wrappers::device::TemperatureSensor;
 use nvml_wrapper::error::NvmlError;
 
-use self::calls::List;
+use self::calls::{Handle, ProcessList};
+use self::error::NvidiaError;
 use super::pace::{self, Pace};
-use super::{Collector, Discovered, Holder, Measured, Roots, Vendor, host};
+use super::{Collector, CollectorError, DeviceHolder, Discovered, Measured, Roots, Vendor, host};
 use crate::model::{Bytes, Device, Extras, Health};
 
 pub const VENDOR: Vendor = Vendor { name: "nvidia", title: "NVIDIA", automatic: true, discover };
@@ -28,25 +30,19 @@ const THERMALS: Duration = Duration::from_secs(4);
 /// Once a reading has taken this long, what is not memory waits for the next one.
 const TIME_FOR_DETAILS: Duration = Duration::from_millis(700);
 
-type Handle = nvml_wrapper::Device<'static>;
-
 fn discover(roots: &Roots) -> Discovered {
     // Never dropped: shutting NVML down calls the driver, which may hang.
     static LIBRARY: OnceLock<Nvml> = OnceLock::new();
     let nvml = match LIBRARY.get().map_or_else(|| load().map(|nvml| LIBRARY.get_or_init(|| nvml)), Ok) {
         Ok(nvml) => nvml,
         Err(NvmlError::LibloadingError(_)) if roots.dev.join("nvidiactl").exists() => {
-            return Err(
-                "this machine has an NVIDIA driver, but libnvidia-ml.so.1 cannot be loaded; install the \
-                driver's utilities, or add `utility` to the container's NVIDIA_DRIVER_CAPABILITIES"
-                    .to_owned(),
-            );
+            return Err(NvidiaError::NoLibrary.into());
         }
         Err(NvmlError::LibloadingError(_)) => return Ok(Vec::new()),
-        Err(error) => return Err(explain(&error)),
+        Err(error) => return Err(NvidiaError::from(error).into()),
     };
-    let count = nvml.device_count().map_err(|error| explain(&error))?;
-    Ok((0..count).map(|index| Box::new(Card::new(nvml, index, roots)) as _).collect())
+    let count = nvml.device_count().map_err(NvidiaError::from)?;
+    Ok((0..count).map(|index| Box::new(NvidiaCard::new(nvml, index, roots)) as _).collect())
 }
 
 fn load() -> Result<Nvml, NvmlError> {
@@ -56,43 +52,23 @@ fn load() -> Result<Nvml, NvmlError> {
     }
 }
 
-fn explain(error: &NvmlError) -> String {
-    match error {
-        NvmlError::LibRmVersionMismatch => {
-            "NVIDIA driver/library version mismatch, as after an upgrade; reload the driver or reboot"
-        }
-        NvmlError::DriverNotLoaded => "the NVIDIA driver is not loaded; load it (modprobe nvidia) or reboot",
-        NvmlError::GpuLost => {
-            "the GPU is lost: it has fallen off the bus; see dmesg, then reset it or reboot"
-        }
-        NvmlError::ResetRequired => "the GPU needs a reset; stop its jobs and run nvidia-smi --gpu-reset",
-        NvmlError::NoPermission => {
-            "the NVIDIA driver gives this user no permission; check the rights on /dev/nvidia*"
-        }
-        NvmlError::OperatingSystem => {
-            "the system blocks access to the GPU; check that this job or container was given it"
-        }
-        other => return format!("the NVIDIA driver reports an error: {other}"),
-    }
-    .to_owned()
-}
-
 /// One memory: a whole card, or a slice.
 struct Part {
     handle: Handle,
     device: Device,
-    /// The latest answer to each of [`List::ALL`].
-    lists: [Vec<Holder>; 3],
+    minor: Option<u32>,
+    /// The latest answer to each of [`ProcessList::ALL`].
+    lists: [Vec<DeviceHolder>; 3],
     /// What the memory held in all when they were read.
     used_when_listed: Option<Bytes>,
 }
 
-struct Card {
+struct NvidiaCard {
     nvml: &'static Nvml,
     index: u32,
     roots: Roots,
     /// The card's own handle and what it is split into, or why that is not known.
-    layout: Result<(Handle, Vec<Part>), String>,
+    layout: Result<(Handle, Vec<Part>), NvidiaError>,
     /// What it last was, which outlives a failure.
     devices: Vec<Device>,
     extras: Extras,
@@ -104,13 +80,13 @@ struct Card {
     is_thorough: bool,
 }
 
-impl Card {
+impl NvidiaCard {
     fn new(nvml: &'static Nvml, index: u32, roots: &Roots) -> Self {
         Self {
             nvml,
             index,
             roots: roots.clone(),
-            layout: Err("the card has not been looked at".to_owned()),
+            layout: Err(NvidiaError::NotIdentified),
             devices: vec![Device { id: index as i32, backend: "cuda".to_owned(), ..Device::default() }],
             extras: Extras::default(),
             layout_pace: Pace::every(pace::LAYOUT),
@@ -121,25 +97,27 @@ impl Card {
         }
     }
 
-    fn find_layout(&self) -> Result<(Handle, Vec<Part>), String> {
-        let open = || self.nvml.device_by_index(self.index).map_err(|error| explain(&error));
+    fn find_layout(&self) -> Result<(Handle, Vec<Part>), NvidiaError> {
+        let open = || self.nvml.device_by_index(self.index);
         let card = open()?;
+        let minor = card.minor_number().ok();
         let part = |handle: Handle, id: u32, label: Option<String>| {
             let known = self.devices.iter().find(|known| known.id == id as i32);
             let device = Device {
                 id: id as i32,
                 backend: "cuda".to_owned(),
+                slice_of: label.is_some().then_some(self.index as i32),
                 label,
                 name: handle.name().ok().or_else(|| known?.name.clone()),
                 uuid: handle.uuid().ok().or_else(|| known?.uuid.clone()),
                 ..Device::default()
             };
-            Part { handle, device, lists: Default::default(), used_when_listed: None }
+            Part { handle, device, minor, lists: Default::default(), used_when_listed: None }
         };
         // The count is of slots, of which any may be empty.
         let slots = match card.mig_mode() {
             Ok(mode) if mode.current == 1 => card.mig_device_count().unwrap_or(0).min(10),
-            Err(error @ (NvmlError::GpuLost | NvmlError::ResetRequired)) => return Err(explain(&error)),
+            Err(error @ (NvmlError::GpuLost | NvmlError::ResetRequired)) => return Err(error.into()),
             _ => 0,
         };
         let slice = |slot| {
@@ -157,13 +135,23 @@ impl Card {
         Ok((card, parts))
     }
 
-    fn measure(&mut self, tick: Instant) -> Result<Vec<Measured>, String> {
+    fn measure(&mut self, tick: Instant) -> Result<Vec<Measured>, NvidiaError> {
         let began = Instant::now();
         let (card, parts) = self.layout.as_mut().map_err(|why| why.clone())?;
-        let mut all: Vec<_> = parts.iter().map(|part| part.memory(&self.roots)).collect();
-        if let Some((_, why)) = all[0].fault.as_ref().filter(|_| all.iter().all(has_failed)) {
-            return Err(why.clone());
+        let read: Vec<_> = parts.iter().map(|part| part.memory(&self.roots)).collect();
+        if let Err(error) = &read[0]
+            && read.iter().all(Result::is_err)
+        {
+            return Err(error.clone());
         }
+        let measured = |(part, read): (&Part, Result<Measured, NvidiaError>)| {
+            read.unwrap_or_else(|error| Measured {
+                device: part.device.clone(),
+                fault: Some((Health::Unhealthy, error.to_string())),
+                ..Measured::default()
+            })
+        };
+        let mut all: Vec<_> = parts.iter().zip(read).map(measured).collect();
         let has_time = || began.elapsed() < TIME_FOR_DETAILS;
         if !has_time() {
             self.extras = Extras::default();
@@ -199,7 +187,7 @@ fn has_failed(measured: &Measured) -> bool {
     matches!(measured.fault, Some((Health::Unhealthy, _)))
 }
 
-impl Collector for Card {
+impl Collector for NvidiaCard {
     fn devices(&self) -> Vec<Device> {
         self.devices.clone()
     }
@@ -215,18 +203,18 @@ impl Collector for Card {
         true
     }
 
-    fn read(&mut self, tick: Instant) -> Result<Vec<Measured>, String> {
+    fn read(&mut self, tick: Instant) -> Result<Vec<Measured>, CollectorError> {
         let measured = self.measure(tick);
         // Handles go stale when a card is reset or sliced anew.
         if measured.as_ref().map_or(true, |all| all.iter().any(has_failed)) {
             self.layout_pace.make_due();
         }
-        measured
+        Ok(measured?)
     }
 }
 
 impl Part {
-    fn memory(&self, roots: &Roots) -> Measured {
+    fn memory(&self, roots: &Roots) -> Result<Measured, NvidiaError> {
         let mut measured = Measured { device: self.device.clone(), ..Measured::default() };
         let missing = |why: &str| Some((Health::Degraded, why.to_owned()));
         match calls::memory(&self.handle) {
@@ -246,9 +234,9 @@ impl Part {
                 measured.fault =
                     missing("the driver gives this user no permission to read this card's memory");
             }
-            Err(error) => measured.fault = Some((Health::Unhealthy, explain(&error))),
+            Err(error) => return Err(error.into()),
         }
-        measured
+        Ok(measured)
     }
 
     fn is_integrated(&self) -> bool {
@@ -260,18 +248,19 @@ impl Part {
 
     /// Lists that are usually empty are asked for only now and then.
     fn list_processes(&mut self, is_thorough: bool) {
-        for (list, holders) in List::ALL.into_iter().zip(&mut self.lists) {
-            if is_thorough || list == List::Compute || !holders.is_empty() {
+        for (list, holders) in ProcessList::ALL.into_iter().zip(&mut self.lists) {
+            if is_thorough || list == ProcessList::Compute || !holders.is_empty() {
                 *holders = calls::processes(&self.handle, list).unwrap_or_default();
             }
         }
     }
 
     /// A process that is on several lists has one figure, and none holds more than the card has.
-    fn holders(&self, measured: &Measured) -> Vec<Holder> {
+    fn holders(&self, measured: &Measured) -> Vec<DeviceHolder> {
         let mut holders: Vec<_> = self.lists.iter().flatten().copied().collect();
         let size = measured.reading.total.filter(|_| !measured.device.unified);
         for holder in &mut holders {
+            holder.minor = self.minor;
             holder.used = holder.used.filter(|&used| size.is_none_or(|total| used <= total));
             // The list is older than the reading. If the card has emptied since, so has its holder.
             if size.is_some() && holder.used <= self.used_when_listed {

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use super::cgroup::Group;
+use super::cgroup::Cgroup;
 use super::kernel::{self, Roots};
+use crate::model::Bytes;
 
-/// Kills since the watch began. `None` means that no such counter can be read.
+/// Kills since the counting began. `None` means that no such counter can be read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct OomRise {
     /// In the job's cgroup.
@@ -14,30 +15,38 @@ pub struct OomRise {
     pub machine: Option<u64>,
 }
 
-pub struct OomWatch {
+pub struct OomCounters {
     /// The job's own group first, each with its count at the start.
-    groups: Vec<(Group, u64)>,
+    groups: Vec<(Cgroup, u64)>,
     vmstat: PathBuf,
     machine_at_start: Option<u64>,
     latest: OomRise,
+    /// The lowest limit among the group and its ancestors.
+    pub limit: Option<Bytes>,
+    /// Whether an OOM kill ends every process of the group.
+    pub kills_whole_group: bool,
 }
 
-impl OomWatch {
-    /// Begins to watch the group that `pid` is in now.
+impl OomCounters {
+    /// Begins to count in the group that `pid` is in now.
     pub fn begin(roots: &Roots, pid: u32) -> Self {
-        let chain = Group::chain(roots, Some(pid)).unwrap_or_default();
+        let chain = Cgroup::chain(roots, Some(pid)).unwrap_or_default();
+        let limit = chain.iter().filter_map(Cgroup::limit).min();
+        let kills_whole_group = chain.iter().any(Cgroup::is_killed_whole);
         let counted = chain.into_iter().filter_map(|group| group.oom_kills().map(|count| (group, count)));
-        // An ancestor without a limit may hold strangers, whose deaths say nothing about the job.
+        // An ancestor without a limit may hold other processes, whose deaths say nothing about the job.
         let groups = counted.enumerate().filter(|(depth, (group, _))| *depth == 0 || group.limit().is_some());
-        let mut watch = Self {
+        let mut counters = Self {
             groups: groups.map(|(_, group)| group).take(2).collect(),
             vmstat: roots.proc.join("vmstat"),
             machine_at_start: None,
             latest: OomRise::default(),
+            limit,
+            kills_whole_group,
         };
-        watch.machine_at_start = watch.machine_count();
-        watch.rise();
-        watch
+        counters.machine_at_start = counters.machine_count();
+        counters.rise();
+        counters
     }
 
     /// Reads the counters. A group can vanish with its job: then the limiting ancestor answers,
@@ -51,7 +60,13 @@ impl OomWatch {
         self.latest
     }
 
+    /// Whether `pid` is in other groups than `reference`, as a task that `srun` started is.
+    pub fn is_apart(roots: &Roots, pid: u32, reference: u32) -> bool {
+        let [own, other] = [pid, reference].map(|pid| kernel::text(roots.process_file(pid, "cgroup")));
+        own.zip(other).is_some_and(|(own, other)| own != other)
+    }
+
     fn machine_count(&self) -> Option<u64> {
-        kernel::field(&kernel::text(&self.vmstat)?, "oom_kill")?.parse().ok()
+        kernel::count_field(&kernel::text(&self.vmstat)?, "oom_kill")
     }
 }

@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use prost::Message;
 
 use super::intel::query::{Driver, Local, local_memory};
-use super::oom_kills::{OomRise, OomWatch};
+use super::oom_kills::{OomCounters, OomRise};
 use super::process::procfs;
 use super::tpu::metrics::Response;
 use super::{Roots, apple, cgroup, drm, host, intel, signal};
@@ -81,7 +81,7 @@ fn oom_kills_are_counted_from_the_start_and_outlive_the_group() {
     for group in ["all", "all/job", "all/job/task"] {
         count(group, 3);
     }
-    let mut watch = OomWatch::begin(&tree.roots(), 7);
+    let mut watch = OomCounters::begin(&tree.roots(), 7);
     count("all", 4);
     tree.write("proc/vmstat", "oom_kill 11");
     assert_eq!(watch.rise(), OomRise { cgroup: Some(0), machine: Some(1) }, "a stranger died");
@@ -90,7 +90,7 @@ fn oom_kills_are_counted_from_the_start_and_outlive_the_group() {
         std::fs::remove_dir_all(tree.place(&format!("sys/fs/cgroup/unified/{group}"))).unwrap();
         assert_eq!(watch.rise().cgroup, Some(1));
     }
-    assert_eq!(OomWatch::begin(&Tree::new().roots(), 7).rise(), OomRise::default());
+    assert_eq!(OomCounters::begin(&Tree::new().roots(), 7).rise(), OomRise::default());
 }
 
 #[test]
@@ -118,8 +118,8 @@ fn no_signal_goes_to_a_pid_that_has_changed_hands() {
     let survived = child.try_wait().unwrap().is_none();
     send(target).unwrap();
     child.wait().unwrap();
-    assert!(survived && refusal.unwrap_err().contains("another process"));
-    assert!(send(target).unwrap_err().contains("already ended"));
+    assert!(survived && refusal.unwrap_err().to_string().contains("another process"));
+    assert!(send(target).unwrap_err().to_string().contains("already ended"));
 }
 
 /// A driver's reply: each region's class, total and second figure, in GiB.
@@ -159,7 +159,8 @@ fn an_intel_cards_load_and_power_come_from_counters() {
     tree.write("dev/dri/card0", "");
     tree.process(7, 1, 1, false);
     std::os::unix::fs::symlink("/dev/dri/card0", tree.place("proc/7/fd/3")).unwrap();
-    let reply = |_: &drm::Card, driver| Box::new(move || Some(regions(driver, &[(1, 16, 5)]))) as intel::Ask;
+    let reply =
+        |_: &drm::DrmCard, driver| Box::new(move || Some(regions(driver, &[(1, 16, 5)]))) as intel::Ask;
     let (mut card, began) = (intel::discover_with(&tree.roots(), reply).remove(0), Instant::now());
     let mut read_at = |seconds: u64| {
         let cycles = format!("drm-cycles-ccs:\t{}\ndrm-total-cycles-ccs:\t{}", 300 * seconds, 100 * seconds);
@@ -219,14 +220,14 @@ proptest! {
         prop_assert!(procfs::parse_stat(&text).is_none_or(|stat| text.contains(&stat.name)));
         prop_assert!(procfs::parse_shares(&text).is_none_or(|shares| shares.unreclaimable <= shares.pss));
         prop_assert!(host::meminfo(&text).is_none() || text.contains("MemTotal"));
-        prop_assert!(apple::Statistics::parse(&text).is_none_or(|gpu| gpu.busy_percent <= Some(100)));
+        prop_assert!(apple::IoregStatistics::parse(&text).is_none_or(|gpu| gpu.busy_percent <= Some(100)));
         prop_assert!(apple::clients(&text).len() <= text.lines().count());
         for (_, _, below) in [cgroup::locate(&text, MOUNTS), cgroup::locate(TEXTS[5], &text)].into_iter().flatten() {
             prop_assert!(below.is_relative() && !below.iter().any(|part| part == ".."));
         }
-        if let Some(client) = drm::Client::parse(&text) {
+        if let Some(client) = drm::DrmClient::parse(&text) {
             prop_assert!(client.memory(&["vram"]).is_none() || text.contains("vram"));
-            prop_assert!(client.load(&drm::Client::parse(TEXTS[3]).unwrap(), 1).all(|(_, share)| share.is_finite()));
+            prop_assert!(client.load(&drm::DrmClient::parse(TEXTS[3]).unwrap(), 1).all(|(_, share)| share.is_finite()));
         }
     }
 

@@ -4,10 +4,10 @@ pub(super) mod metrics;
 
 use std::time::Instant;
 
-use self::metrics::{Client, Figures};
+use self::metrics::{MetricsClient, TpuError, TpuFigures};
 use super::kernel::{self, Roots};
 use super::process::openers::Openers;
-use super::{Collector, Discovered, Holder, Measured, Vendor};
+use super::{Collector, CollectorError, DeviceHolder, Discovered, Measured, Vendor};
 use crate::model::{Bytes, Device, Extras, Health};
 
 pub const VENDOR: Vendor = Vendor { name: "tpu", title: "TPU", automatic: true, discover };
@@ -19,6 +19,9 @@ const DEFAULT_PORT: u16 = 8431;
 /// device, and devices for each chip.
 type Model = (&'static str, Option<&'static str>, &'static str, u64, usize);
 
+/// Its two cores each have a duty cycle. Those of v2 and v3 share their chip's.
+const DUTY_BY_CORE: &str = "TPU7x";
+
 const MODELS: [Model; 7] = [
     ("0x0027", Some("0x004e"), "TPU v2", 8, 2),
     ("0x0027", Some("0x004f"), "TPU v3", 16, 2),
@@ -26,7 +29,7 @@ const MODELS: [Model; 7] = [
     ("0x0063", None, "TPU v5e", 16, 1),
     ("0x0062", None, "TPU v5p", 95, 1),
     ("0x006f", None, "TPU v6e", 32, 1),
-    ("0x0076", None, "TPU7x", 96, 2),
+    ("0x0076", None, DUTY_BY_CORE, 96, 2),
 ];
 
 fn discover(roots: &Roots) -> Discovered {
@@ -57,28 +60,30 @@ pub fn discover_with(roots: &Roots, ports: &[u16]) -> Discovered {
             let link = std::fs::read_link(bus.join(address).join("iommu_group")).ok()?;
             Some(format!("vfio/{}", link.file_name()?.to_str()?))
         };
-        let files: Vec<_> = functions.iter().filter_map(group).chain([format!("accel{chip}")]).collect();
-        for _ in 0..count {
+        for core in 0..count {
+            let own = if functions.len() == count { &functions[core..=core] } else { functions };
+            let files = own.iter().filter_map(group).chain([format!("accel{chip}")]).collect();
+            let duty_index = if name == DUTY_BY_CORE { cores.len() } else { chip };
             let device = Device {
                 id: cores.len() as i32,
                 backend: "tpu".to_owned(),
                 name: Some(name.to_owned()),
                 ..Device::default()
             };
-            cores.push(Core { device, chip, size: Bytes::gib(gib), files: files.clone() });
+            cores.push(TpuCore { device, duty_index, size: Bytes::gib(gib), files });
         }
     }
     if cores.is_empty() {
         return Ok(Vec::new());
     }
-    let client =
-        Client::new(ports).map_err(|error| format!("cannot set up the TPU metrics client: {error}"))?;
+    let client = MetricsClient::new(ports).map_err(TpuError::Setup)?;
     Ok(vec![Box::new(Tpus { cores, client, openers: Openers::new(roots, &["accel", "vfio/"]) })])
 }
 
-struct Core {
+struct TpuCore {
     device: Device,
-    chip: usize,
+    /// Its place among the duty cycles.
+    duty_index: usize,
     size: Bytes,
     /// The files below `/dev` that its owner has open. Opening one here would lock the job out.
     files: Vec<String>,
@@ -86,8 +91,8 @@ struct Core {
 
 /// All of a host's TPUs, since one request answers for all.
 struct Tpus {
-    cores: Vec<Core>,
-    client: Client,
+    cores: Vec<TpuCore>,
+    client: MetricsClient,
     openers: Openers,
 }
 
@@ -96,15 +101,19 @@ impl Collector for Tpus {
         self.cores.iter().map(|core| core.device.clone()).collect()
     }
 
-    fn read(&mut self, tick: Instant) -> Result<Vec<Measured>, String> {
-        let Figures { memory, duty } = self.client.read()?;
+    fn read(&mut self, tick: Instant) -> Result<Vec<Measured>, CollectorError> {
+        let TpuFigures { memory, duty } = self.client.read()?;
         // On a slice of several hosts the ids are those of the whole slice, and keep their order.
         let is_local = memory.keys().all(|&id| usize::try_from(id).is_ok_and(|id| id < self.cores.len()));
-        let measure = |(index, core): (usize, &Core)| {
+        let measure = |(index, core): (usize, &TpuCore)| {
             let figures = if is_local { memory.get(&(index as i64)) } else { memory.values().nth(index) };
             let used = figures.map(|(used, _)| *used);
             let total = figures.and_then(|(_, total)| *total).unwrap_or(core.size);
-            let busy = if is_local { duty.get(&(core.chip as i64)) } else { duty.values().nth(core.chip) };
+            let busy = if is_local {
+                duty.get(&(core.duty_index as i64))
+            } else {
+                duty.values().nth(core.duty_index)
+            };
             // A chip has one owner. Its forked workers inherit the descriptor.
             let owner = self.openers.of(tick, &core.files).into_iter().map(|(pid, _)| pid).min();
             let why = "no job is serving metrics for this TPU; its memory shows once one starts";
@@ -112,7 +121,10 @@ impl Collector for Tpus {
                 device: core.device.clone(),
                 reading: super::used_of(used, Some(total)),
                 extras: Extras { busy_percent: busy.copied(), ..Extras::default() },
-                holders: owner.map(|pid| Holder { pid, used, opens: &[] }).into_iter().collect(),
+                holders: owner
+                    .map(|pid| DeviceHolder { pid, used, opens: &[], minor: None })
+                    .into_iter()
+                    .collect(),
                 fault: used.is_none().then(|| (Health::Degraded, why.to_owned())),
             }
         };

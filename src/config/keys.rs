@@ -1,12 +1,11 @@
 //! The table of settings. A row is at once a flag, a config key and its help.
 
-use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
-use std::path::PathBuf;
-use std::time::Duration;
-
 use super::Settings;
-use crate::collect::backends;
-use crate::model::{Bytes, Levels, parse_duration};
+use super::values::{
+    ValueError, address, backend, backend_list, interval, level, path, ratio, required, size, switch, tenant,
+    time_or_off, tolerance, url, whole, words,
+};
+use crate::model::{Bytes, Levels};
 
 /// Settings that commands take or leave together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +20,8 @@ pub enum Group {
     Serving,
     Job,
     Screen,
+    Comparison,
+    Files,
 }
 
 impl Group {
@@ -34,14 +35,16 @@ impl Group {
             Self::Recording | Self::Serving => "Recording",
             Self::Job => "The job",
             Self::Screen => "Display",
+            Self::Comparison => "Comparison",
+            Self::Files => "What a file lacks",
         }
     }
 }
 
-type Apply<T> = fn(&mut T, &str) -> Result<(), String>;
+type Apply<T> = fn(&mut T, &str) -> Result<(), ValueError>;
 
 /// One setting of a `T`.
-pub struct Key<T> {
+pub struct Setting<T> {
     pub group: Group,
     /// The flag without its dashes. The config key has `_` for `-`.
     pub name: &'static str,
@@ -51,7 +54,7 @@ pub struct Key<T> {
     pub apply: Apply<T>,
 }
 
-impl<T> Key<T> {
+impl<T> Setting<T> {
     pub fn help(&self) -> String {
         self.help.replace("{backends}", &backend_list())
     }
@@ -63,17 +66,17 @@ const fn key<T>(
     value: &'static str,
     help: &'static str,
     apply: Apply<T>,
-) -> Key<T> {
-    Key { group, name, value, help, apply }
+) -> Setting<T> {
+    Setting { group, name, value, help, apply }
 }
 
 /// The settings that a single device can have of its own.
 #[rustfmt::skip]
-pub const LEVEL_KEYS: &[Key<Levels>] = &[
+pub const LEVEL_KEYS: &[Setting<Levels>] = &[
     key(Group::Levels, "warn", "LEVEL", "Warn over this share or size, as in 85% or 70GiB [default: 80%]",
-        |levels, text| set(&mut levels.warn, text.parse())),
+        |levels, text| set(&mut levels.warn, level(text))),
     key(Group::Levels, "critical", "LEVEL", "Raise a critical alert over this [default: 95%]",
-        |levels, text| set(&mut levels.critical, text.parse())),
+        |levels, text| set(&mut levels.critical, level(text))),
     key(Group::Levels, "time-to-oom", "T", "Alert when a leak will reach the limit within this time, or off [default: 10m]",
         |levels, text| set(&mut levels.time_to_oom, time_or_off(text))),
     key(Group::Levels, "fragmentation", "RATIO", "Warn over this PyTorch fragmentation [default: 0.3]",
@@ -86,7 +89,7 @@ pub const LEVEL_KEYS: &[Key<Levels>] = &[
 
 /// Every other setting.
 #[rustfmt::skip]
-pub const KEYS: &[Key<Settings>] = &[
+pub const KEYS: &[Setting<Settings>] = &[
     key(Group::Devices, "pid", "PID", "Focus on this process and its descendants",
         |settings, text| set(&mut settings.pid, whole(text, 1).map(Some))),
     key(Group::Devices, "interval", "T", "Time between samples, as in 0.5, 500ms or 2m [default: 0.5]",
@@ -115,6 +118,8 @@ pub const KEYS: &[Key<Settings>] = &[
         |settings, text| set(&mut settings.prometheus, url(text))),
     key(Group::Prometheus, "selector", "LABELS", "Only series with these labels, as in job=\"train\"",
         |settings, text| set(&mut settings.selector, words(text))),
+    key(Group::Prometheus, "tenant", "ID", "The tenant of a Mimir or Cortex server, sent as X-Scope-OrgID",
+        |settings, text| set(&mut settings.tenant, tenant(text))),
     key(Group::Prometheus, "token-file", "FILE", "A file that holds a bearer token for Prometheus",
         |settings, text| set(&mut settings.token_file, path(text))),
     key(Group::Prometheus, "ca-file", "FILE", "Trust these PEM certificates for Prometheus, in place of the system's",
@@ -129,9 +134,9 @@ pub const KEYS: &[Key<Settings>] = &[
     key(Group::Actions, "auto-cleanup", "", "Let the watchdog clean up by itself",
         |settings, text| set(&mut settings.thresholds.auto_cleanup, switch(text))),
     key(Group::Actions, "cleanup-at", "LEVEL", "Clean up over this, at most every 30 s [default: the warning level]",
-        |settings, text| set(&mut settings.thresholds.cleanup_at, text.parse().map(Some))),
+        |settings, text| set(&mut settings.thresholds.cleanup_at, level(text).map(Some))),
     key(Group::Actions, "max-memory", "LEVEL", "Clean up at every check over this [default: the critical level]",
-        |settings, text| set(&mut settings.thresholds.max_memory, text.parse().map(Some))),
+        |settings, text| set(&mut settings.thresholds.max_memory, level(text).map(Some))),
     key(Group::Actions, "on-cleanup", "COMMAND", "Run this through sh for each cleanup",
         |settings, text| set(&mut settings.on_cleanup, words(text))),
 
@@ -148,6 +153,8 @@ pub const KEYS: &[Key<Settings>] = &[
 
     key(Group::Job, "no-probe", "", "Leave the job's Python alone: driver and process figures only",
         |settings, text| set(&mut settings.no_probe, switch(text))),
+    key(Group::Job, "no-census", "", "Do not look through the job's objects for what holds its memory",
+        |settings, text| set(&mut settings.no_census, switch(text))),
     key(Group::Job, "trace-allocations", "", "Record which line allocates what; this slows the job",
         |settings, text| set(&mut settings.trace_allocations, switch(text))),
     key(Group::Job, "profile-on-stop", "", "Take a memory profile when the job ends cleanly",
@@ -163,6 +170,13 @@ pub const KEYS: &[Key<Settings>] = &[
     key(Group::Job, "runs-max", "SIZE", "Delete the oldest ended runs past this [default: 4GiB]",
         |settings, text| set(&mut settings.runs_max, size(text, Bytes::kib(1)))),
 
+    key(Group::Files, "limit", "SIZE", "The size of a device, for a file that gives none",
+        |settings, text| set(&mut settings.import.limit, size(text, Bytes::mib(1)).map(Some))),
+    key(Group::Files, "columns", "NAME,...", "The columns of an nvidia-smi log with no header, such as timestamp,index,memory.used",
+        |settings, text| set(&mut settings.import.columns, words(text))),
+    key(Group::Comparison, "tolerance", "LEVEL", "How far B's peak may be above A's: a share of A's, or a size [default: 5%]",
+        |settings, text| set(&mut settings.tolerance, tolerance(text))),
+
     key(Group::Screen, "ascii", "", "Draw with ASCII characters only",
         |settings, text| set(&mut settings.ascii, switch(text))),
     key(Group::Screen, "no-mouse", "", "Leave the mouse to the terminal",
@@ -171,91 +185,7 @@ pub const KEYS: &[Key<Settings>] = &[
         |settings, text| set(&mut settings.no_bell, switch(text))),
 ];
 
-fn set<T>(slot: &mut T, value: Result<T, String>) -> Result<(), String> {
+fn set<T>(slot: &mut T, value: Result<T, ValueError>) -> Result<(), ValueError> {
     *slot = value?;
     Ok(())
-}
-
-fn switch(text: &str) -> Result<bool, String> {
-    match text.trim().to_ascii_lowercase().as_str() {
-        "true" | "on" | "yes" | "1" => Ok(true),
-        "false" | "off" | "no" | "0" => Ok(false),
-        _ => Err(format!("`{text}` is neither true nor false")),
-    }
-}
-
-fn whole<T: TryFrom<u32>>(text: &str, least: u32) -> Result<T, String> {
-    let number = text.trim().parse::<u32>().ok().filter(|number| *number >= least);
-    number
-        .and_then(|number| number.try_into().ok())
-        .ok_or_else(|| format!("`{text}` is not a whole number from {least} up"))
-}
-
-/// Empty text unsets, so that a flag can undo the config file.
-#[expect(clippy::unnecessary_wraps, reason = "it has the shape of every other reader here")]
-fn words(text: &str) -> Result<Option<String>, String> {
-    Ok(Some(text.trim().to_owned()).filter(|text| !text.is_empty()))
-}
-
-fn required(text: &str) -> Result<String, String> {
-    words(text)?.ok_or_else(|| "the value is empty".to_owned())
-}
-
-/// No shell has expanded a `~` in the config file.
-fn path(text: &str) -> Result<Option<PathBuf>, String> {
-    let in_home = text.strip_prefix("~/").zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
-    Ok(words(text)?.map(|_| in_home.unwrap_or_else(|| text.into())))
-}
-
-fn url(text: &str) -> Result<Option<String>, String> {
-    match words(text)? {
-        Some(url) if !url.starts_with("http://") && !url.starts_with("https://") => {
-            Err("the address must begin with http:// or https://".to_owned())
-        }
-        url => Ok(url),
-    }
-}
-
-fn size(text: &str, least: Bytes) -> Result<Bytes, String> {
-    let size = text.parse()?;
-    if size < least { Err(format!("{size} is too small; the least is {least}")) } else { Ok(size) }
-}
-
-fn interval(text: &str) -> Result<Duration, String> {
-    let interval = parse_duration(text)?;
-    if (Duration::from_millis(10)..=Duration::from_hours(24)).contains(&interval) {
-        Ok(interval)
-    } else {
-        Err(format!("`{text}` is not between 10ms and 24h"))
-    }
-}
-
-fn time_or_off(text: &str) -> Result<Duration, String> {
-    if switch(text) == Ok(false) { Ok(Duration::ZERO) } else { parse_duration(text) }
-}
-
-fn ratio(text: &str) -> Result<f64, String> {
-    let (digits, scale) = text.trim().strip_suffix('%').map_or((text, 1.0), |digits| (digits, 100.0));
-    let ratio = digits.trim().replace(',', ".").parse::<f64>().map(|number| number / scale);
-    ratio
-        .ok()
-        .filter(|ratio| *ratio > 0.0 && *ratio <= 1.0)
-        .ok_or_else(|| format!("`{text}` is not a ratio above 0 and up to 1, such as 0.3"))
-}
-
-fn backend_list() -> String {
-    backends().collect::<Vec<_>>().join(", ")
-}
-
-fn backend(text: &str) -> Result<&'static str, String> {
-    let found = backends().find(|name| name.eq_ignore_ascii_case(text.trim()));
-    found.ok_or_else(|| format!("`{text}` is not one of {}", backend_list()))
-}
-
-fn address(text: &str) -> Result<SocketAddr, String> {
-    match text.trim().trim_start_matches(':').parse::<u16>() {
-        Ok(port) => Ok((Ipv4Addr::LOCALHOST, port).into()),
-        Err(_) => (text.trim().to_socket_addrs().ok().and_then(|mut found| found.next()))
-            .ok_or_else(|| format!("`{text}` is neither a port (9464) nor an address (0.0.0.0:9464)")),
-    }
 }

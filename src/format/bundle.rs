@@ -3,34 +3,36 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 
 use super::decode::Defaults;
 use super::{input, limits, manifest, pprof};
-use crate::model::{Bytes, CallSite, Event, Identity, Metadata, SessionStatus, SessionSummary, Timestamp};
+use crate::model::{
+    Body, Bytes, CallSite, Event, EventKind, Exception, Failure, Identity, SessionStatus, SessionSummary,
+    Timestamp,
+};
 
 const EVENTS: &str = "events.json";
 const TIMELINE: &str = "telemetry_timeline.json";
 const SUMMARY: &str = "diagnostic_summary.json";
-/// The keys of `metadata.json` that belong with the OOM event.
-const FAILURE_KEYS: [&str; 4] = ["exception_type", "exception_module", "exception_message", "context"];
 
 pub struct Bundle {
     /// The file that holds its events.
     pub events: PathBuf,
     pub defaults: Defaults,
-    pub failure: Option<Failure>,
+    pub failure: Option<OomDump>,
 }
 
 /// What an OOM bundle knows about the failure beyond its event.
 #[derive(Clone)]
-pub struct Failure {
+pub struct OomDump {
     /// When the bundle was written, to the second.
     pub written: Option<Timestamp>,
-    details: Map<String, Value>,
+    details: Failure,
 }
 
 /// Whether a folder is a bundle, given a test for the files that it holds.
@@ -89,17 +91,23 @@ impl Bundle {
                 .find_map(|key| facts[key].as_u64().filter(|total| *total > 0))
                 .map(Bytes);
         }
-        let failure = oom_events.map(|_| Failure { written, details: details(folder, &facts) });
+        let failure = oom_events.map(|_| OomDump { written, details: details(folder, &facts) });
         Self { events, defaults, failure }
     }
 }
 
-fn details(folder: &Path, facts: &Value) -> Map<String, Value> {
-    let known = FAILURE_KEYS.iter().filter(|key| !facts[**key].is_null());
-    let mut details: Map<_, _> = known.map(|&key| (key.to_owned(), facts[key].clone())).collect();
-    details.insert("oom_dump_path".to_owned(), folder.to_string_lossy().into());
-    details.extend(call_sites(folder).map(|sites| ("call_sites".to_owned(), json!(sites))));
-    details
+fn details(folder: &Path, facts: &Value) -> Failure {
+    let text = |key: &str| facts[key].as_str().map(str::to_owned);
+    let [name, module, message] =
+        ["exception_type", "exception_module", "exception_message"].map(|key| text(key).unwrap_or_default());
+    Failure {
+        exception: Some(Exception { name, module, message }).filter(|error| *error != Exception::default()),
+        label: text("context").filter(|label| !label.is_empty()),
+        call_sites: call_sites(folder).unwrap_or_default(),
+        trigger: text("reason"),
+        bundle: Some(folder.to_string_lossy().into_owned()),
+        ..Failure::default()
+    }
 }
 
 /// What held the memory, by the newest of JAX's profiles.
@@ -111,20 +119,34 @@ fn call_sites(folder: &Path) -> Option<Vec<CallSite>> {
     let newest = folder.read_dir().ok()?.flatten().map(|entry| entry.path()).filter(is_profile).max()?;
     let mut profile = Vec::new();
     File::open(newest).ok()?.take(limits::DOCUMENT as u64).read_to_end(&mut profile).ok()?;
-    pprof::call_sites(&profile).ok().filter(|sites| !sites.is_empty())
+    pprof::call_sites(&profile).ok()
 }
 
-impl Failure {
-    /// Adds the details that the event lacks to its metadata.
+impl OomDump {
+    /// The bundle's folder.
+    pub fn folder(&self) -> &str {
+        self.details.bundle.as_deref().unwrap_or_default()
+    }
+
+    /// The OOM as an event that follows `last`, for a bundle whose events leave it out, as MLX's do.
+    /// A bundle with no exception is a snapshot.
+    pub fn event_after(&self, last: &Event) -> Option<Event> {
+        let reason = self.details.exception.as_ref().and(self.details.trigger.as_ref())?;
+        let time = self.written.map_or(last.time, |written| written.max(last.time));
+        let event = Event::failed(time, EventKind::Error, Arc::clone(&last.origin), self.details.clone());
+        Some(event.with_context(format!("OOM detected ({reason})")))
+    }
+
+    /// Adds the details that an OOM event lacks.
     pub fn explain(&self, event: &mut Event) {
-        let mut metadata = self.details.clone();
-        metadata.extend(
-            event
-                .metadata
-                .parse()
-                .into_iter()
-                .filter(|(key, value)| !value.is_null() || !self.details.contains_key(key)),
-        );
-        event.metadata = Metadata::from_value(&Value::Object(metadata));
+        let Body::Failure(failure) = &mut event.body else { return };
+        let (failure, details) = (Arc::make_mut(failure), self.details.clone());
+        let has_message = |error: &Exception| !error.message.is_empty() || details.exception.is_none();
+        failure.exception = failure.exception.take().filter(has_message).or(details.exception);
+        failure.label = failure.label.take().or(details.label);
+        failure.bundle = failure.bundle.take().or(details.bundle);
+        if failure.call_sites.is_empty() {
+            failure.call_sites = details.call_sites;
+        }
     }
 }

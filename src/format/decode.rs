@@ -2,19 +2,17 @@
 
 use std::borrow::Cow;
 
-use super::record::{self, Fields};
-pub use super::record::{Defaults, Origins};
+use super::json::nests_too_deeply;
+use super::record::{self, Decoded, Fields, RecordError};
+pub use super::record::{Defaults, Detail, Origins};
 use super::shapes::Shapes;
 use super::{limits, python};
-use crate::model::{Event, Metadata, SkippedLine};
+use crate::model::{Event, Metadata, SessionSummary, SkippedLine};
 
 /// How many skipped lines a batch describes.
 const EXAMPLES: usize = 10;
 /// How often a line is searched for a record after a `{` that began none.
 const ATTEMPTS: usize = 8;
-
-/// The reason given for a line that ends inside its record.
-pub const CUT_SHORT: &str = "the record is cut short";
 
 /// What some lines held.
 #[derive(Debug, Default, PartialEq)]
@@ -25,6 +23,8 @@ pub struct Batch {
     pub skipped: u64,
     /// The first of the skipped lines.
     pub examples: Vec<SkippedLine>,
+    /// What the records of an export say about their sessions.
+    pub sessions: Vec<SessionSummary>,
 }
 
 impl Batch {
@@ -33,14 +33,17 @@ impl Batch {
         self.examples.iter_mut().for_each(|example| example.line += *lines);
         *lines += self.lines;
     }
-}
 
-/// How much of a routine event is kept.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Detail {
-    Whole,
-    /// All but its metadata, which is most of a line and which no analysis reads.
-    Figures,
+    pub(super) fn skip(&mut self, defaults: &Defaults, line: u64, error: &RecordError) {
+        self.skipped += 1;
+        if self.examples.len() < EXAMPLES {
+            self.examples.push(SkippedLine {
+                path: defaults.path.to_string(),
+                line,
+                reason: error.to_string(),
+            });
+        }
+    }
 }
 
 /// Decodes on one thread. It gets faster as it meets lines.
@@ -57,6 +60,7 @@ impl Decoder {
         Self { origins, detail: Detail::Whole, shapes: Some(Shapes::default()), expected: 0 }
     }
 
+    #[must_use]
     pub fn keeping(self, detail: Detail) -> Self {
         Self { detail, ..self }
     }
@@ -67,9 +71,15 @@ impl Decoder {
     }
 
     /// Decodes whole lines. The last one needs no line end.
-    pub fn decode(&mut self, mut text: &[u8], defaults: &Defaults) -> Batch {
+    pub fn decode(&mut self, text: &[u8], defaults: &Defaults) -> Batch {
         let events = Vec::with_capacity((self.expected + self.expected / 8).min(text.len() / 32));
         let mut batch = Batch { events, ..Batch::default() };
+        self.decode_into(text, defaults, &mut batch);
+        self.expected = batch.events.len();
+        batch
+    }
+
+    pub(super) fn decode_into(&mut self, mut text: &[u8], defaults: &Defaults, batch: &mut Batch) {
         while let Some(&first) = text.first() {
             // A launcher may put `[rank0]:` before each line.
             let start = match first {
@@ -88,20 +98,31 @@ impl Decoder {
                 continue;
             }
             let end = memchr::memchr(b'\n', text);
-            if let Err(reason) =
-                self.decode_line(&text[..end.unwrap_or(text.len())], defaults, &mut batch.events)
-            {
-                batch.skipped += 1;
-                if batch.examples.len() < EXAMPLES {
-                    let (path, reason) = (defaults.path.to_string(), reason.into_owned());
-                    batch.examples.push(SkippedLine { path, line: batch.lines + 1, reason });
-                }
+            if let Err(error) = self.decode_line(&text[..end.unwrap_or(text.len())], defaults, batch) {
+                batch.skip(defaults, batch.lines + 1, &error);
             }
             batch.lines += u64::from(end.is_some());
             text = &text[end.map_or(text.len(), |end| end + 1)..];
         }
-        self.expected = batch.events.len();
-        batch
+    }
+
+    /// Decodes one record. `batch` gets what it says about its session, and not its event.
+    pub(super) fn decode_fields(
+        &self,
+        fields: &Fields<'_>,
+        defaults: &Defaults,
+        batch: &mut Batch,
+    ) -> Result<Decoded, RecordError> {
+        let mut decoded = record::decode(fields, defaults, &self.origins)?;
+        if self.detail_of(&decoded.event) == Detail::Figures {
+            decoded.event.metadata = Metadata::default();
+        }
+        batch.sessions.extend(decoded.session.take().map(|session| *session));
+        Ok(decoded)
+    }
+
+    fn detail_of(&self, event: &Event) -> Detail {
+        if event.kind.is_routine() && event.severity.is_none() { self.detail } else { Detail::Whole }
     }
 
     /// Shapes are shared between files, so a counter that only one file knows must stay out of them.
@@ -114,53 +135,52 @@ impl Decoder {
         &mut self,
         line: &[u8],
         defaults: &Defaults,
-        events: &mut Vec<Event>,
-    ) -> Result<(), Cow<'static, str>> {
+        batch: &mut Batch,
+    ) -> Result<(), RecordError> {
         if line.len() > limits::LINE {
-            return Err(limits::long_line().into());
+            return Err(RecordError::TooLong);
         }
         let line = str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::Borrowed);
         let Some(start) = line.find('{') else {
-            return if is_filler(&line) { Ok(()) } else { Err("not a record".into()) };
+            return if is_filler(&line) { Ok(()) } else { Err(RecordError::NoRecord) };
         };
         let line = &line[start..];
         if nests_too_deeply(line.as_bytes()) {
-            return Err(limits::deep_nesting().into());
+            return Err(RecordError::TooDeep);
         }
         if let Some(fields) = record::members(line)
-            && let Ok(mut decoded) = record::decode(&fields, defaults, &self.origins)
+            && let Ok(decoded) = self.decode_fields(&fields, defaults, batch)
         {
-            let is_routine = decoded.event.kind.is_routine() && decoded.event.severity.is_none();
-            let detail = if is_routine { self.detail } else { Detail::Whole };
-            if detail == Detail::Figures {
-                decoded.event.metadata = Metadata::default();
-            }
+            let detail = self.detail_of(&decoded.event);
             if let Some(shapes) = self.shapes_for(defaults) {
                 shapes.learn(line.trim_ascii_end(), &fields, &decoded, detail);
             }
-            events.push(decoded.event);
+            batch.events.push(decoded.event);
             return Ok(());
         }
-        Ok(self.salvage(&python::repair(line), defaults, events)?)
+        self.salvage(&python::repair(line), defaults, batch)
     }
 
     /// Finds the records of a line that holds several, or one after the stump of another.
-    fn salvage(&self, mut rest: &str, defaults: &Defaults, events: &mut Vec<Event>) -> Result<(), String> {
+    fn salvage(&self, mut rest: &str, defaults: &Defaults, batch: &mut Batch) -> Result<(), RecordError> {
         let (mut fault, mut attempts) = (None, 0);
         while let Some(start) = rest.find('{').filter(|_| attempts < ATTEMPTS) {
             rest = &rest[start..];
             let mut values = serde_json::Deserializer::from_str(rest).into_iter::<Fields<'_>>();
-            let (used, outcome) = match values.next() {
-                Some(Ok(fields)) => (values.byte_offset(), record::decode(&fields, defaults, &self.origins)),
-                Some(Err(error)) if error.is_eof() => (1, Err(CUT_SHORT.to_owned())),
-                Some(Err(error)) => (1, Err(format!("not valid JSON near column {}", error.column()))),
+            let value = values.next();
+            let is_description = matches!(&value, Some(Ok(fields)) if record::infer::is_description(fields));
+            let (used, outcome) = match value {
+                Some(Ok(fields)) => (values.byte_offset(), self.decode_fields(&fields, defaults, batch)),
+                Some(Err(error)) if error.is_eof() => (1, Err(RecordError::CutShort)),
+                Some(Err(error)) => (1, Err(RecordError::NotJson(error.column()))),
                 None => break,
             };
             rest = &rest[used..];
             match outcome {
                 // After a fault, an object that does not end the line is a piece of the broken one.
-                Ok(decoded) if fault.is_none() || rest.trim().is_empty() => events.push(decoded.event),
+                Ok(decoded) if fault.is_none() || rest.trim().is_empty() => batch.events.push(decoded.event),
                 Ok(_) => attempts += 1,
+                Err(_) if is_description => {}
                 Err(why) => {
                     fault.get_or_insert(why);
                     attempts += 1;
@@ -174,16 +194,6 @@ impl Decoder {
 /// White space, a byte-order mark, or the end-of-file mark of DOS.
 fn is_filler(line: &str) -> bool {
     line.chars().all(|character| character.is_whitespace() || matches!(character, '\u{feff}' | '\x1a'))
-}
-
-fn nests_too_deeply(json: &[u8]) -> bool {
-    memchr::memchr2_iter(b'{', b'[', json).nth(limits::NESTING).is_some() && {
-        let mut nesting = super::document::Nesting::default();
-        json.iter().any(|&byte| {
-            nesting.pass(byte);
-            nesting.depth > limits::NESTING
-        })
-    }
 }
 
 /// Decodes JSONL that arrives in pieces of any size.

@@ -1,40 +1,59 @@
-//! JSON documents as lines: arrays of records, objects that hold one, and bare records.
+//! JSON documents: arrays of records, objects that hold one, and bare records.
 //! Records are passed on as they come, so an export of any size takes little memory.
 
 mod series;
 
 use std::io::{self, BufRead};
+use std::path::Path;
 
-use self::series::Series;
+use super::import::{FileStart, ImportedEvents, Importer};
+use super::json::Nesting;
 use super::limits;
-use super::lines::Convert;
 
 const EVENT_KEYS: [&[u8]; 2] = [b"\"events\"", b"\"telemetry_events\""];
 
-/// Where in the structure of JSON text a reader is.
-#[derive(Default)]
-pub struct Nesting {
-    pub depth: usize,
-    in_string: bool,
-    escaped: bool,
-}
+pub struct JsonDocument;
 
-impl Nesting {
-    #[inline]
-    pub fn pass(&mut self, byte: u8) {
-        match byte {
-            _ if self.escaped => self.escaped = false,
-            b'"' => self.in_string = !self.in_string,
-            b'\\' => self.escaped = self.in_string,
-            b'{' | b'[' if !self.in_string => self.depth += 1,
-            b'}' | b']' if !self.in_string => self.depth = self.depth.saturating_sub(1),
-            _ => {}
+impl Importer for JsonDocument {
+    fn recognises(&self, start: &FileStart<'_>) -> bool {
+        let rest = start.line.get(1..).unwrap_or_default();
+        match (start.line.first(), rest.trim_ascii_start().first()) {
+            (Some(b'[' | b'{'), None) | (Some(b'['), Some(b'{' | b'[' | b']')) => true,
+            (Some(b'{'), Some(b'"')) => {
+                let goes_on = rest.ends_with(b",") && start.following.trim_ascii_start().starts_with(b"\"");
+                let is_one_long_line =
+                    start.is_cut && Path::new(start.name).extension() == Some("json".as_ref());
+                goes_on || is_one_long_line || names_a_series(start.line)
+            }
+            _ => false,
+        }
+    }
+
+    fn import(
+        &self,
+        start: &FileStart<'_>,
+        input: &mut dyn BufRead,
+        out: &mut ImportedEvents<'_>,
+    ) -> io::Result<Option<String>> {
+        let mut document = Document { reader: input, line: start.line_number };
+        loop {
+            match document.peek(b",\x1a")? {
+                Some(b'[') => _ = document.read_records(out)?,
+                Some(b'{') => document.read_object(out)?,
+                Some(_) => {
+                    return Ok(Some(format!(
+                        "the text from line {} on is not JSON and was left out",
+                        document.line
+                    )));
+                }
+                None => return Ok(None),
+            }
         }
     }
 }
 
 /// Whether the object that `json` starts has an array of events or of points among its members.
-pub fn names_a_series(json: &[u8]) -> bool {
+fn names_a_series(json: &[u8]) -> bool {
     let mut nesting = Nesting::default();
     json.iter().enumerate().any(|(at, &byte)| {
         nesting.pass(byte);
@@ -45,41 +64,12 @@ pub fn names_a_series(json: &[u8]) -> bool {
     })
 }
 
-enum State {
-    BetweenDocuments,
-    /// Among records: of the document itself, or of one of its members.
-    InArray {
-        of_member: bool,
-    },
-    InObject,
-    InSeries(Series),
-}
-
-pub struct Document<R> {
-    reader: R,
-    state: State,
+struct Document<'a> {
+    reader: &'a mut dyn BufRead,
     line: u64,
-    /// The object's first line, its members other than events, and whether it had any events.
-    object_line: u64,
-    others: Vec<u8>,
-    had_events: bool,
-    trailing_text: Option<u64>,
 }
 
-impl<R: BufRead> Document<R> {
-    pub fn new(reader: R, line: u64) -> Self {
-        let state = State::BetweenDocuments;
-        Self {
-            reader,
-            state,
-            line,
-            object_line: line,
-            others: Vec::new(),
-            had_events: false,
-            trailing_text: None,
-        }
-    }
-
+impl Document<'_> {
     /// Passes over white space and `filler`, and gives the next byte without taking it.
     fn peek(&mut self, filler: &[u8]) -> io::Result<Option<u8>> {
         while let Some(&byte) = self.reader.fill_buf()?.first() {
@@ -152,84 +142,51 @@ impl<R: BufRead> Document<R> {
         limits::refusal(format!("line {}: not valid JSON", self.line))
     }
 
-    /// Reads one member of the object, or stops at the start of its events.
-    fn read_member(&mut self) -> io::Result<()> {
-        let mut others = std::mem::take(&mut self.others);
-        let start = others.len();
-        others.push(if start == 0 { b'{' } else { b',' });
-        self.copy_value(&mut others, limits::DOCUMENT)?;
-        if self.expect_more(b"")? != b':' {
-            return Err(self.malformed());
+    /// Reads the array that comes next, and says whether it had any records.
+    fn read_records(&mut self, out: &mut ImportedEvents<'_>) -> io::Result<bool> {
+        let mut record = Vec::new();
+        self.reader.consume(1);
+        while self.expect_more(b",")? != b']' {
+            let line = self.line;
+            record.clear();
+            self.copy_value(&mut record, limits::LINE)?;
+            record.push(b'\n');
+            out.json_record(line, &record)?;
         }
         self.reader.consume(1);
-        if self.expect_more(b"")? == b'[' && !self.had_events && EVENT_KEYS.contains(&&others[start + 1..]) {
-            self.reader.consume(1);
-            self.state = State::InArray { of_member: true };
-            others.truncate(start);
-        } else {
-            others.push(b':');
-            self.copy_value(&mut others, limits::DOCUMENT)?;
-        }
-        self.others = others;
-        Ok(())
+        Ok(!record.is_empty())
     }
-}
 
-impl<R: BufRead + Send> Convert for Document<R> {
-    fn next_record(&mut self, out: &mut Vec<u8>) -> io::Result<Option<u64>> {
-        loop {
-            match &mut self.state {
-                State::BetweenDocuments => {
-                    self.state = match self.peek(b",\x1a")? {
-                        Some(b'[') => State::InArray { of_member: false },
-                        Some(b'{') => State::InObject,
-                        other => {
-                            self.trailing_text = other.map(|_| self.line);
-                            return Ok(None);
-                        }
-                    };
-                    self.reader.consume(1);
-                    (self.object_line, self.had_events) = (self.line, false);
-                    self.others.clear();
-                }
-                &mut State::InArray { of_member } => {
-                    if self.expect_more(b",")? != b']' {
-                        let line = self.line;
-                        self.had_events = true;
-                        return self.copy_value(out, limits::LINE).map(|()| Some(line));
-                    }
-                    self.reader.consume(1);
-                    self.state = if of_member { State::InObject } else { State::BetweenDocuments };
-                }
-                State::InObject => {
-                    if self.expect_more(b",")? != b'}' {
-                        self.read_member()?;
-                        continue;
-                    }
-                    self.reader.consume(1);
-                    self.state = State::BetweenDocuments;
-                    if self.had_events || self.others.is_empty() {
-                        continue;
-                    }
-                    self.others.push(b'}');
-                    if !names_a_series(&self.others) {
-                        out.append(&mut self.others);
-                        return Ok(Some(self.object_line));
-                    }
-                    self.state = State::InSeries(Series::read(&self.others).map_err(limits::refusal)?);
-                }
-                State::InSeries(series) => {
-                    if series.next_record(out) {
-                        return Ok(Some(self.object_line));
-                    }
-                    self.state = State::BetweenDocuments;
-                }
+    /// Reads the object that comes next. It holds records or parallel arrays, or is a record itself.
+    fn read_object(&mut self, out: &mut ImportedEvents<'_>) -> io::Result<()> {
+        let (line, mut others, mut had_records) = (self.line, Vec::new(), false);
+        self.reader.consume(1);
+        while self.expect_more(b",")? != b'}' {
+            let start = others.len();
+            others.push(if start == 0 { b'{' } else { b',' });
+            self.copy_value(&mut others, limits::DOCUMENT)?;
+            if self.expect_more(b"")? != b':' {
+                return Err(self.malformed());
+            }
+            self.reader.consume(1);
+            if self.expect_more(b"")? == b'[' && !had_records && EVENT_KEYS.contains(&&others[start + 1..]) {
+                others.truncate(start);
+                had_records = self.read_records(out)?;
+            } else {
+                others.push(b':');
+                self.copy_value(&mut others, limits::DOCUMENT)?;
             }
         }
-    }
-
-    fn caveat(&self) -> Option<String> {
-        self.trailing_text.map(|line| format!("the text from line {line} on is not JSON and was left out"))
+        self.reader.consume(1);
+        if had_records || others.is_empty() {
+            return Ok(());
+        }
+        others.extend_from_slice(b"}\n");
+        if names_a_series(&others) {
+            series::import(&others, line, out)
+        } else {
+            out.json_record(line, &others)
+        }
     }
 }
 

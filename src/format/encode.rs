@@ -5,9 +5,9 @@ use std::cell::RefCell;
 
 use serde::Serialize;
 
-use super::escape;
 use super::ours::{self, Ours};
 use super::record::members;
+use super::{escape, metadata};
 use crate::model::{Bytes, Event, EventKind, Pool, Reading, SessionId, stable_hash};
 
 const CAPABILITIES: &str = "memory_capabilities";
@@ -56,7 +56,7 @@ pub const COLUMNS: [&str; 23] = [
 
 /// The value of one key.
 #[derive(Clone, Copy, Debug)]
-pub enum Cell<'a> {
+pub enum RecordValue<'a> {
     Null,
     Number(i128),
     Text(&'a str),
@@ -70,10 +70,10 @@ pub fn write_record(event: &Event, out: &mut Vec<u8>) {
         for (index, (key, cell)) in COLUMNS.iter().zip(cells).enumerate() {
             write_key(out, if index == 0 { b'{' } else { b',' }, key);
             match cell {
-                Cell::Null => out.extend_from_slice(b"null"),
-                Cell::Number(number) => write_json(out, number),
-                Cell::Text(text) => write_json(out, text),
-                Cell::Json(json) => out.extend_from_slice(json),
+                RecordValue::Null => out.extend_from_slice(b"null"),
+                RecordValue::Number(number) => write_json(out, number),
+                RecordValue::Text(text) => write_json(out, text),
+                RecordValue::Json(json) => out.extend_from_slice(json),
             }
         }
     });
@@ -82,7 +82,7 @@ pub fn write_record(event: &Event, out: &mut Vec<u8>) {
 }
 
 /// Shows `look` the values of the event's record, in the order of [`COLUMNS`].
-pub fn with_cells<T>(event: &Event, look: impl FnOnce(&[Cell<'_>; 23]) -> T) -> T {
+pub fn with_cells<T>(event: &Event, look: impl FnOnce(&[RecordValue<'_>; 23]) -> T) -> T {
     let (origin, identity) = (&*event.origin, &event.origin.identity);
     let session = match &origin.session {
         SessionId::Named(id) => Cow::Borrowed(or_unknown(id)),
@@ -94,38 +94,40 @@ pub fn with_cells<T>(event: &Event, look: impl FnOnce(&[Cell<'_>; 23]) -> T) -> 
     }
     let mut metadata = Vec::with_capacity(1024);
     let change = write_metadata(event, &reading, &mut metadata);
-    let size = |bytes: Option<Bytes>| bytes.map_or(Cell::Null, |bytes| Cell::Number(bytes.0.into()));
+    let size =
+        |bytes: Option<Bytes>| bytes.map_or(RecordValue::Null, |bytes| RecordValue::Number(bytes.0.into()));
     let highest_rank = i128::from(identity.rank.max(identity.local_rank));
     look(&[
-        Cell::Number(4),
-        Cell::Text(&session),
-        Cell::Number(event.time.0.max(0).into()),
-        Cell::Text(or_unknown(event.kind.name())),
-        Cell::Text(or_unknown(&origin.collector)),
-        Cell::Number(origin.interval.as_millis() as i128),
-        Cell::Number(origin.pid.max(-1).into()),
-        Cell::Text(or_unknown(&origin.host)),
-        identity.job_id.as_deref().filter(|id| !is_blank(id)).map_or(Cell::Null, Cell::Text),
-        Cell::Number(identity.rank.into()),
-        Cell::Number(identity.local_rank.into()),
-        Cell::Number(i128::from(identity.world_size).max(highest_rank + 1)),
-        Cell::Number(origin.device.id.into()),
+        RecordValue::Number(4),
+        RecordValue::Text(&session),
+        RecordValue::Number(event.time.0.max(0).into()),
+        RecordValue::Text(or_unknown(event.kind.name())),
+        RecordValue::Text(or_unknown(&origin.collector)),
+        RecordValue::Number(origin.interval.as_millis() as i128),
+        RecordValue::Number(origin.pid.max(-1).into()),
+        RecordValue::Text(or_unknown(&origin.host)),
+        identity.job_id.as_deref().filter(|id| !is_blank(id)).map_or(RecordValue::Null, RecordValue::Text),
+        RecordValue::Number(identity.rank.into()),
+        RecordValue::Number(identity.local_rank.into()),
+        RecordValue::Number(i128::from(identity.world_size).max(highest_rank + 1)),
+        RecordValue::Number(origin.device.id.into()),
         size(reading.allocated),
         size(reading.reserved),
         size(reading.active),
         size(reading.inactive),
-        change.map_or(Cell::Null, |change| Cell::Number(change.into())),
+        change.map_or(RecordValue::Null, |change| RecordValue::Number(change.into())),
         size(reading.used),
         size(reading.free),
         size(reading.total),
-        event.context().map_or(Cell::Null, Cell::Text),
-        Cell::Json(&metadata),
+        event.context().map_or(RecordValue::Null, RecordValue::Text),
+        RecordValue::Json(&metadata),
     ])
 }
 
 /// Writes the event's own metadata with ours, and gives the change that the record may carry.
 fn write_metadata(event: &Event, written: &Reading, out: &mut Vec<u8>) -> Option<i64> {
-    let (own, device) = (members(event.metadata.as_json()).unwrap_or_default(), &event.origin.device);
+    let own = metadata::write(event);
+    let (own, device) = (members(&own).unwrap_or_default(), &event.origin.device);
     let known = { *written }.counters().map(|counter| counter.is_some());
     let allows =
         |(_, flags): &(&str, [bool; 7])| flags.iter().zip(known).all(|(flag, known)| *flag || !known);
@@ -141,25 +143,24 @@ fn write_metadata(event: &Event, written: &Reading, out: &mut Vec<u8>) -> Option
         write_key(out, b',', "backend");
         write_json(out, &device.backend);
     }
-    let by_type = Event::new(event.time, event.kind.clone(), event.origin.clone()).severity;
     let ours = Ours {
-        pool: Some(device.pool).filter(|pool| *pool != Pool::Device || event.kind == EventKind::LimitSample),
+        pool: Some(device.memory.pool())
+            .filter(|pool| *pool != Pool::Device || event.kind == EventKind::LimitSample),
+        run: event.origin.run.as_ref().map(|run| Cow::from(&*run.0)),
+        local_index: device.local_index,
         backend: own_backend.filter(|own| *own != Some(&device.backend)).map(|_| (&device.backend).into()),
         label: device.label.as_ref().map(Cow::from),
         name: device.name.as_ref().map(Cow::from),
         uuid: device.uuid.as_ref().map(Cow::from),
         limit_source: device.limit_source.as_ref().map(Cow::from),
         unified: device.unified,
-        severity: event.severity.filter(|_| event.severity != by_type),
+        severity: event.severity.filter(|_| event.severity != event.kind.severity()),
         total: event.reading.total.filter(|_| written.total.is_none()),
         free: event.reading.free.filter(|_| written.free.is_none()),
         change: event.change.filter(|_| change.is_none()),
         extras: event.extras.as_deref().copied().unwrap_or_default(),
     };
-    if ours != Ours::default() {
-        write_key(out, b',', ours::KEY);
-        write_json(out, &ours);
-    }
+    write_ours(&ours, own.get(ours::KEY), out);
     for (key, json) in own.all().iter().filter(|(key, _)| key != CAPABILITIES && key != ours::KEY) {
         out.push(b',');
         write_json(out, key);
@@ -168,6 +169,29 @@ fn write_metadata(event: &Event, written: &Reading, out: &mut Vec<u8>) -> Option
     }
     out.push(b'}');
     change
+}
+
+/// Writes our object, with the members of its `stored` form that it lacks: a later release's.
+fn write_ours(ours: &Ours<'_>, stored: Option<&str>, out: &mut Vec<u8>) {
+    if stored.is_none() && *ours == Ours::default() {
+        return;
+    }
+    write_key(out, b',', ours::KEY);
+    let start = out.len();
+    write_json(out, ours);
+    let Some(stored) = stored.filter(|stored| stored.as_bytes() != &out[start..]).and_then(members) else {
+        return;
+    };
+    let written = String::from_utf8_lossy(&out[start..]).into_owned();
+    let written = members(&written).unwrap_or_default();
+    out.pop();
+    for (key, json) in stored.all().iter().filter(|(key, _)| written.get(key).is_none()) {
+        out.extend((out.len() > start + 1).then_some(b','));
+        write_json(out, key);
+        out.push(b':');
+        out.extend_from_slice(json.get().as_bytes());
+    }
+    out.push(b'}');
 }
 
 /// Which counters the capabilities support, if the package would accept them.

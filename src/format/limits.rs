@@ -18,6 +18,9 @@ pub const DOCUMENT: usize = 64 << 20;
 pub const EXPANSION: u64 = 1000;
 pub const FREE_EXPANSION: u64 = 256 << 20;
 
+/// The reason given for a line that ends inside its record.
+pub const CUT_SHORT: &str = "the record is cut short";
+
 pub fn long_line() -> String {
     format!("longer than the limit of {} for one line", Bytes(LINE as u64))
 }

@@ -32,11 +32,6 @@ pub trait Lines: Send {
     fn unfinished(&self) -> &[u8] {
         &[]
     }
-
-    /// What the user should know about the input, once it has ended.
-    fn caveat(&self) -> Option<String> {
-        None
-    }
 }
 
 /// The lines of JSONL.
@@ -96,49 +91,5 @@ impl<R: Read + Send> Lines for Splitter<R> {
 
     fn unfinished(&self) -> &[u8] {
         &self.unfinished
-    }
-}
-
-/// Rewrites another layout as JSONL, a record at a time.
-pub(super) trait Convert: Send {
-    /// Appends the next record, and gives the line of the input that it began on.
-    fn next_record(&mut self, out: &mut Vec<u8>) -> io::Result<Option<u64>>;
-
-    fn caveat(&self) -> Option<String> {
-        None
-    }
-}
-
-/// The lines of a conversion, padded with blank ones so that they keep the input's line numbers.
-pub(super) struct Converted<C> {
-    converter: C,
-    record: Vec<u8>,
-    lines: u64,
-}
-
-impl<C> Converted<C> {
-    pub fn new(converter: C) -> Self {
-        Self { converter, record: Vec::new(), lines: 0 }
-    }
-}
-
-impl<C: Convert> Lines for Converted<C> {
-    fn fill(&mut self, block: &mut Block) -> io::Result<bool> {
-        block.buffer.clear();
-        block.length = 0;
-        while block.length < BLOCK {
-            self.record.clear();
-            let Some(line) = self.converter.next_record(&mut self.record)? else { return Ok(false) };
-            let blanks = line.saturating_sub(self.lines + 1).min(BLOCK as u64);
-            block.buffer.resize(block.length + blanks as usize, b'\n');
-            block.buffer.extend_from_slice(&self.record);
-            block.buffer.push(b'\n');
-            (block.length, self.lines) = (block.buffer.len(), self.lines + blanks + 1);
-        }
-        Ok(true)
-    }
-
-    fn caveat(&self) -> Option<String> {
-        self.converter.caveat()
     }
 }

@@ -16,6 +16,10 @@ pub struct Ours<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pool: Option<Pool>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub local_index: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub backend: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<Cow<'a, str>>,

@@ -11,6 +11,20 @@ use crate::model::{Bytes, CallSite};
 const LARGEST: u64 = 32 << 20;
 const MOST_FRAMES: usize = 4_000_000;
 
+#[derive(Debug, thiserror::Error)]
+pub enum ProfileError {
+    #[error("its gzip is broken: {0}")]
+    Gzip(std::io::Error),
+    #[error("it is larger than {}", Bytes(LARGEST))]
+    TooLarge,
+    #[error("it is not a pprof profile: {0}")]
+    NotPprof(prost::DecodeError),
+    #[error("it is not a memory profile: none of its values are bytes")]
+    NotMemory,
+    #[error("it has more than {MOST_FRAMES} frames")]
+    TooManyFrames,
+}
+
 #[derive(Message)]
 struct RawProfile {
     #[prost(message, repeated, tag = "1")]
@@ -85,24 +99,23 @@ pub struct Profile {
 }
 
 /// The lines that hold the most, from a profile that may be gzipped.
-pub fn call_sites(file: &[u8]) -> Result<Vec<CallSite>, String> {
+pub fn call_sites(file: &[u8]) -> Result<Vec<CallSite>, ProfileError> {
     Ok(CallSite::worth_listing(&Profile::read(file)?.sites()))
 }
 
 impl Profile {
-    pub fn read(file: &[u8]) -> Result<Self, String> {
-        let raw = RawProfile::decode(inflate(file)?.as_slice())
-            .map_err(|error| format!("it is not a pprof profile: {error}"))?;
+    pub fn read(file: &[u8]) -> Result<Self, ProfileError> {
+        let raw = RawProfile::decode(inflate(file)?.as_slice()).map_err(ProfileError::NotPprof)?;
         let text = |index: u64| {
             let bytes = raw.strings.get(index as usize).map_or(&[][..], Vec::as_slice);
             String::from_utf8_lossy(&bytes[..bytes.len().min(512)])
         };
         let column = raw.sample_types.iter().position(|kind| text(kind.unit) == "bytes");
-        let column = column.ok_or("it is not a memory profile: none of its values are bytes")?;
+        let column = column.ok_or(ProfileError::NotMemory)?;
         if raw.locations.len() + raw.samples.iter().map(|sample| sample.locations.len()).sum::<usize>()
             > MOST_FRAMES
         {
-            return Err(format!("it has more than {MOST_FRAMES} frames"));
+            return Err(ProfileError::TooManyFrames);
         }
 
         let functions: HashMap<_, _> = raw.functions.iter().map(|function| (function.id, function)).collect();
@@ -161,19 +174,16 @@ fn is_library(frame: &CallSite) -> bool {
     is_jax(frame) || ["-packages/", "/lib/python3", "<frozen "].iter().any(|part| frame.file.contains(part))
 }
 
-fn inflate(file: &[u8]) -> Result<Vec<u8>, String> {
+fn inflate(file: &[u8]) -> Result<Vec<u8>, ProfileError> {
     let reader: Box<dyn Read> = if file.starts_with(&[0x1f, 0x8b]) {
         Box::new(flate2::read::MultiGzDecoder::new(file))
     } else {
         Box::new(file)
     };
     let mut plain = Vec::new();
-    reader
-        .take(LARGEST + 1)
-        .read_to_end(&mut plain)
-        .map_err(|error| format!("its gzip is broken: {error}"))?;
+    reader.take(LARGEST + 1).read_to_end(&mut plain).map_err(ProfileError::Gzip)?;
     if plain.len() as u64 > LARGEST {
-        return Err(format!("it is larger than {}", Bytes(LARGEST)));
+        return Err(ProfileError::TooLarge);
     }
     Ok(plain)
 }
@@ -205,7 +215,7 @@ pub mod tests {
         let mut member = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
         member.write_all(&vec![0; 1 << 20]).unwrap();
         let refusal = call_sites(&member.finish().unwrap().repeat(10_000)).unwrap_err();
-        assert_eq!(refusal, "it is larger than 32.0 MiB");
+        assert_eq!(refusal.to_string(), "it is larger than 32.0 MiB");
     }
 
     proptest! {

@@ -6,7 +6,10 @@ use std::io::{self, BufRead, Read};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use crate::model::{Alert, Bytes, CallSite, CleanupLevel, Timestamp};
+use crate::model::{
+    Alert, AllocationTrace, Bytes, CallSite, Census, CleanupLevel, Exception, Stall, Timestamp, TraceEvent,
+    TrainingFacts,
+};
 
 /// The protocol's version, which `hello` carries.
 pub const VERSION: u32 = 1;
@@ -14,33 +17,63 @@ const LONGEST_LINE: u64 = 256 << 10;
 
 /// One line from a probe.
 #[derive(Debug, Deserialize)]
-pub struct Message {
+pub struct ProbeMessage {
     #[serde(rename = "ts_ns")]
     pub time: Timestamp,
     #[serde(flatten)]
-    pub body: Body,
+    pub body: MessageBody,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-pub enum Body {
+pub enum MessageBody {
     /// Sent again if the launcher's variables have changed by the time of the first report.
     Hello {
         v: u32,
         pid: u32,
         ppid: u32,
         launcher: BTreeMap<String, String>,
+        /// The file in the socket's folder where the process leaves what it could not send.
+        unsent: Option<String>,
     },
     Device(DeviceFacts),
     /// With no devices it is a heartbeat. `dropped` counts the messages lost so far.
     Sample {
         dropped: u64,
         devices: Vec<Counters>,
+        /// The highest resident size among the children that the process has waited for.
+        #[serde(default, deserialize_with = "size")]
+        child_peak: Option<Bytes>,
+        /// How many steps have ended.
+        step: Option<u64>,
     },
     Phase(PhaseChange),
     /// An exception, for the recorder to classify.
     Oom(Box<Raised>),
     OomProfile(Profiles),
+    /// `key` is a device's, or `host`.
+    Census {
+        key: String,
+        #[serde(flatten)]
+        census: Box<Census>,
+    },
+    /// A part of the next `trace`'s events. `offset` is the number of those before it.
+    TraceEvents {
+        key: String,
+        offset: usize,
+        events: Vec<TraceEvent>,
+    },
+    Trace {
+        key: String,
+        #[serde(flatten)]
+        trace: Box<AllocationTrace>,
+    },
+    Breakdown {
+        key: String,
+        #[serde(flatten)]
+        facts: Box<TrainingFacts>,
+    },
+    Stall(Box<Stall>),
     /// `error` is null once the call works again.
     Health {
         key: String,
@@ -53,26 +86,45 @@ pub enum Body {
         #[serde(flatten)]
         profiles: Profiles,
     },
-    Bye,
+    /// Why the allocator cannot be read, or null once it can again.
+    DriverOnly {
+        reason: Option<String>,
+    },
+    Exit(Box<MainEnded>),
+    Bye {
+        #[serde(default)]
+        dropped: u64,
+    },
     #[serde(other)]
     Unknown,
 }
 
 /// What does not change about a device.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 pub struct DeviceFacts {
     /// Such as `torch:cuda:0`.
     pub key: String,
     pub backend: String,
     /// The process's own index, which need not be the driver's.
     pub index: u16,
+    /// Its place among the cards that the process can see, where the framework tells.
+    pub ordinal: Option<u16>,
+    /// The entries of `CUDA_VISIBLE_DEVICES` or the like.
+    #[serde(default)]
+    pub visible: Vec<String>,
     pub name: Option<String>,
     pub uuid: Option<String>,
     #[serde(default, deserialize_with = "size")]
     pub total: Option<Bytes>,
 }
 
-/// An allocator's figures for one device.
+impl DeviceFacts {
+    pub fn framework(&self) -> &str {
+        self.key.split(':').next().unwrap_or_default()
+    }
+}
+
+/// An allocator's figures for one device. It has none where the allocator cannot be read.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Counters {
@@ -81,11 +133,27 @@ pub struct Counters {
     pub allocated: Option<Bytes>,
     #[serde(deserialize_with = "size")]
     pub reserved: Option<Bytes>,
+    /// The sum of all that was ever reserved, which bounds reserved between two readings.
+    #[serde(deserialize_with = "size")]
+    pub ever_reserved: Option<Bytes>,
+    /// Not allocated, and not to be had: a TPU's `bytes_reserved`, or what is free in graphs' pools.
+    #[serde(deserialize_with = "size")]
+    pub set_aside: Option<Bytes>,
+    /// The device's free memory, which the allocator tells as it fails.
+    #[serde(deserialize_with = "size")]
+    pub free: Option<Bytes>,
+    pub expandable: bool,
+    #[serde(deserialize_with = "size")]
+    pub pinned: Option<Bytes>,
+    #[serde(deserialize_with = "size")]
+    pub pinned_cached: Option<Bytes>,
     /// The allocator's own cap, where it has one.
     #[serde(deserialize_with = "size")]
     pub limit: Option<Bytes>,
     #[serde(deserialize_with = "size")]
     pub peak_allocated: Option<Bytes>,
+    #[serde(deserialize_with = "size")]
+    pub peak_reserved: Option<Bytes>,
     #[serde(deserialize_with = "size")]
     pub active: Option<Bytes>,
     #[serde(deserialize_with = "size")]
@@ -113,6 +181,8 @@ pub struct PhaseChange {
     pub thread: u64,
     pub thread_name: String,
     pub attributes: Option<Value>,
+    /// How many steps have ended.
+    pub step: Option<u64>,
     /// Empty if the counters were not read.
     pub devices: Vec<Counters>,
     /// The process's anonymous memory, where it has no device.
@@ -128,6 +198,8 @@ pub enum Via {
     Atexit,
     Thread,
     Capture,
+    /// The job printed while it handled the exception.
+    Printed,
     /// CUDA's allocator, before it raises.
     #[default]
     Observer,
@@ -143,6 +215,8 @@ pub struct Raised {
     pub site: Option<CallSite>,
     /// The phase.
     pub path: Vec<String>,
+    /// The first and the last step that it may be in.
+    pub steps: Option<(u64, u64)>,
     /// The arguments of `capture_oom`.
     pub context: Option<String>,
     pub metadata: Option<Value>,
@@ -150,17 +224,26 @@ pub struct Raised {
     #[serde(deserialize_with = "size")]
     pub requested: Option<Bytes>,
     #[serde(deserialize_with = "size")]
+    pub free: Option<Bytes>,
+    #[serde(deserialize_with = "size")]
     pub address_limit: Option<Bytes>,
+    #[serde(deserialize_with = "size")]
+    pub locked_limit: Option<Bytes>,
+    pub mappings: Option<u64>,
+    pub mapping_limit: Option<u64>,
     pub profile_follows: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+/// A process's main code has ended without an uncaught exception.
+#[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Exception {
-    #[serde(rename = "type")]
-    pub name: String,
-    pub module: String,
-    pub message: String,
+pub struct MainEnded {
+    /// An exception that it caught and printed, if it has done no work since.
+    pub error: Option<Raised>,
+    /// Whether the end came right after that.
+    pub is_prompt: bool,
+    /// What it printed just now, outside any handler.
+    pub output: String,
 }
 
 /// What holds a process's memory.
@@ -184,7 +267,11 @@ impl Profiles {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Cleaned {
+    /// 0 for a cleanup that had to wait, and has now run.
     pub id: u64,
+    pub level: Option<CleanupLevel>,
+    /// What has to happen before it is safe to run.
+    pub waits_for: Option<String>,
     pub errors: Vec<String>,
     /// Resident bytes before, less after.
     pub host: Option<i64>,
@@ -195,13 +282,13 @@ pub struct Cleaned {
 /// One line to a probe.
 #[derive(Debug, Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-pub enum Request<'a> {
+pub enum ProbeRequest<'a> {
     Cleanup { id: u64, level: CleanupLevel },
     Snapshot { id: u64 },
     Alert(&'a Alert),
 }
 
-impl Request<'_> {
+impl ProbeRequest<'_> {
     /// It also begins with a newline, which ends an earlier line that was only half sent.
     pub fn line(&self) -> String {
         format!("\n{}\n", serde_json::json!(self))
@@ -217,18 +304,27 @@ fn size<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Bytes>, D::Error> 
     Ok(whole(input)?.map(Bytes))
 }
 
+/// Why a line is no message.
+#[derive(Debug, thiserror::Error)]
+pub enum MessageError {
+    #[error(transparent)]
+    Invalid(serde_json::Error),
+    #[error("it is longer than {}", Bytes(LONGEST_LINE))]
+    TooLong,
+}
+
 /// The next message, or why its line was skipped. `None` is the end, also in the middle of a line.
-pub fn read(input: &mut impl BufRead) -> io::Result<Option<Result<Message, String>>> {
+pub fn read(input: &mut impl BufRead) -> io::Result<Option<Result<ProbeMessage, MessageError>>> {
     let mut line = Vec::new();
     input.by_ref().take(LONGEST_LINE + 1).read_until(b'\n', &mut line)?;
     if line.ends_with(b"\n") {
-        return Ok(Some(serde_json::from_slice(&line).map_err(|error| error.to_string())));
+        return Ok(Some(serde_json::from_slice(&line).map_err(MessageError::Invalid)));
     }
     if line.len() as u64 <= LONGEST_LINE {
         return Ok(None);
     }
     input.skip_until(b'\n')?;
-    Ok(Some(Err(format!("it is longer than {}", Bytes(LONGEST_LINE)))))
+    Ok(Some(Err(MessageError::TooLong)))
 }
 
 #[cfg(test)]
@@ -237,10 +333,10 @@ pub mod tests {
 
     use super::*;
 
-    /// A rank's whole life, as version 1 of the probe tells it.
+    /// A rank from start to end, as version 1 of the probe tells it.
     pub const CONVERSATION: &str = include_str!("../../tests/fixtures/probe-v1.jsonl");
 
-    pub fn read_all(mut input: &[u8]) -> Vec<Result<Message, String>> {
+    pub fn read_all(mut input: &[u8]) -> Vec<Result<ProbeMessage, MessageError>> {
         std::iter::from_fn(|| read(&mut input).unwrap()).collect()
     }
 
@@ -264,7 +360,7 @@ pub mod tests {
         let messages = read_all(CONVERSATION.as_bytes());
         assert_eq!(messages.len(), CONVERSATION.lines().count());
         for message in messages {
-            assert!(!matches!(message.unwrap().body, Body::Unknown));
+            assert!(!matches!(message.unwrap().body, MessageBody::Unknown));
         }
     }
 
@@ -276,7 +372,8 @@ pub mod tests {
             format!("{}\n{{\n{{\"type\":\"new\",\"ts_ns\":1}}\n{sample}\n{sample}", "x".repeat(1 << 20));
         let bodies: Vec<_> =
             read_all(text.as_bytes()).into_iter().map(|read| read.map(|it| it.body)).collect();
-        let [Err(_), Err(_), Ok(Body::Unknown), Ok(Body::Sample { devices, .. })] = &bodies[..] else {
+        let [Err(_), Err(_), Ok(MessageBody::Unknown), Ok(MessageBody::Sample { devices, .. })] = &bodies[..]
+        else {
             panic!("{bodies:?}")
         };
         assert_eq!((devices[0].allocated, devices[0].reserved), (Some(Bytes(5)), None));

@@ -1,23 +1,24 @@
 //! The fast decoder. Nearly all of a line repeats an earlier line, so it compares those parts with
-//! shapes that the plain decoder has vouched for, and reads only the values between them.
+//! shapes that the plain decoder has read, and reads only the values between them.
 //!
 //! Whatever it is unsure of, it leaves to the plain decoder. A property test holds the two equal.
 
 mod learn;
 mod scalar;
+mod shape;
 mod trie;
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use self::scalar::{Kind, Scalar};
+use self::learn::Learnt;
+use self::scalar::Scalar;
+use self::shape::Shape;
 use self::trie::Trie;
-use super::decode::Detail;
 use super::limits;
-use super::record::{Decoded, Defaults, Fields, time_from_seconds};
-use crate::model::{Bytes, Event, Extras, Metadata, Origin, Timestamp, stable_hash};
+use super::record::{Decoded, Defaults, Detail, Fields};
+use crate::model::{Event, Origin};
 
 /// Past any of these, everything is forgotten and learnt anew.
 const MAX_SHAPES: usize = 1024;
@@ -27,48 +28,12 @@ const MAX_LEARNT_LINE: usize = 8 << 10;
 const PRICE: u32 = 32;
 const MAX_CREDIT: u32 = 256 * PRICE;
 
-/// Sets one of the extras, unless the number does not fit.
-type SetExtra = fn(&mut Extras, u64) -> Option<()>;
-
-/// What a changing value means.
-#[derive(Clone, Copy)]
-enum Role {
-    Nanoseconds,
-    Seconds,
-    /// The counter at this index of `Reading::counters`.
-    Counter(u8),
-    Change,
-    /// The same, from `metadata.stormlog_tui`, where it cannot be null.
-    OurChange,
-    Context,
-    Origin,
-    /// A part of the origin that must be a string.
-    DeviceName,
-    ScopeId,
-    Extra(SetExtra),
-    Unread,
-}
-
-/// A place in a line: so many bytes after the end of the first so many values.
-#[derive(Clone, Copy)]
-struct Place {
-    values: usize,
-    bytes: usize,
-}
-
-struct Shape {
-    roles: Vec<Role>,
-    /// The latest event of this shape, as far as its shared parts go.
-    model: Event,
-    derives_free: bool,
-    /// Where the metadata lies, if it holds changing values and is kept.
-    metadata: Option<[Place; 2]>,
-}
-
 pub struct Shapes {
     trie: Trie,
     known: Vec<Shape>,
-    /// By shape, file and the text of the values that bear on the origin.
+    /// The number of each outline.
+    families: HashMap<Vec<u8>, usize>,
+    /// By family, file and the text of the values that bear on the origin.
     origins: HashMap<Box<[u8]>, Arc<Origin>>,
     values: Vec<Scalar>,
     key: Vec<u8>,
@@ -82,6 +47,7 @@ impl Default for Shapes {
         Self {
             trie: Trie::default(),
             known: Vec::new(),
+            families: HashMap::default(),
             origins: HashMap::default(),
             values: Vec::new(),
             key: Vec::new(),
@@ -105,7 +71,7 @@ impl Shapes {
         };
         let shape = &mut self.known[index];
         self.key.clear();
-        self.key.extend_from_slice(&(defaults.serial << 16 | index as u64).to_le_bytes());
+        self.key.extend_from_slice(&(defaults.serial << 16 | shape.family as u64).to_le_bytes());
         shape.take_values(text, &self.values, &mut self.key)?;
         let Some(origin) = self.origins.get(self.key.as_slice()) else {
             self.lacks_origin = true;
@@ -121,7 +87,7 @@ impl Shapes {
             context: model.context.clone(),
             metadata: model.metadata.clone(),
             extras: model.extras.clone(),
-            phase: model.phase.clone(),
+            body: model.body.clone(),
             severity: model.severity,
         });
         Some(used)
@@ -139,83 +105,13 @@ impl Shapes {
             if self.known.len() >= MAX_SHAPES {
                 *self = Self { credit: self.credit, ..Self::default() };
             }
-            if let Some((shape, gaps)) = learn::shape(json, fields, decoded)
+            if let Some(Learnt { shape, gaps, outline }) = learn::shape(json, fields, decoded)
                 && self.trie.insert(json.as_bytes(), &gaps, self.known.len())
             {
                 let metadata = shape.metadata.filter(|_| detail == Detail::Whole);
-                self.known.push(Shape { metadata, ..shape });
+                let family = *self.families.entry(outline).or_insert(self.known.len());
+                self.known.push(Shape { family, metadata, ..shape });
             }
         }
-    }
-}
-
-impl Shape {
-    /// Brings the model up to date with a line, and adds what bears on its origin to `key`.
-    /// Each call sets every changing part, so one that gives up half-way does no harm.
-    #[inline]
-    fn take_values(&mut self, line: &[u8], values: &[Scalar], key: &mut Vec<u8>) -> Option<()> {
-        let model = &mut self.model;
-        let counters = model.reading.counters();
-        for (role, value) in self.roles.iter().zip(values) {
-            let text = || &line[value.span()];
-            match (*role, value.kind) {
-                (Role::Unread, _) => {}
-                (Role::Counter(index), Kind::Natural) => {
-                    *counters[usize::from(index)] = Some(Bytes(value.number));
-                }
-                (Role::Counter(index), Kind::Null) => *counters[usize::from(index)] = None,
-                // No JSON text starts with this byte.
-                (Role::Origin, Kind::Natural) => {
-                    key.push(1);
-                    key.extend_from_slice(&value.number.to_le_bytes());
-                }
-                (Role::Origin, _) | (Role::DeviceName, Kind::Text | Kind::Escaped) => {
-                    key.extend_from_slice(text());
-                    key.push(0);
-                }
-                (Role::Nanoseconds, Kind::Natural) => model.time = Timestamp(value.number as i64),
-                (Role::Seconds, Kind::Natural | Kind::OtherNumber) => {
-                    model.time = time_from_seconds(str::from_utf8(text()).ok()?.parse().ok()?)?;
-                }
-                (Role::Change | Role::OurChange, Kind::Natural) => model.change = Some(value.number as i64),
-                (Role::Change | Role::OurChange, Kind::Negative) => {
-                    model.change = Some(-(value.number as i64));
-                }
-                (Role::Change, Kind::Null) => model.change = None,
-                (Role::Context, Kind::Null) => model.context = None,
-                (Role::Context, Kind::Text) => {
-                    let context = &line[value.inside_quotes()];
-                    if model.context.as_deref().map(str::as_bytes) != Some(context) {
-                        model.context = Some(str::from_utf8(context).ok()?.into());
-                    }
-                }
-                (Role::Context, Kind::Escaped) => model.context = Some(serde_json::from_slice(text()).ok()?),
-                (Role::ScopeId, Kind::Text) => {
-                    model.phase.as_mut()?.scope = stable_hash(&line[value.inside_quotes()]);
-                }
-                (Role::Extra(set), Kind::Natural) => {
-                    set(Arc::make_mut(model.extras.as_mut()?), value.number)?;
-                }
-                _ => return None,
-            }
-        }
-        if self.derives_free {
-            model.reading.derive_free();
-        }
-        if let Some(places) = self.metadata {
-            let metadata = &line[Place::span(places, values)];
-            if model.metadata.as_json().as_bytes() != metadata {
-                model.metadata = Metadata::from_json(str::from_utf8(metadata).ok()?.into());
-            }
-        }
-        Some(())
-    }
-}
-
-impl Place {
-    fn span(places: [Self; 2], values: &[Scalar]) -> Range<usize> {
-        let [start, end] = places
-            .map(|place| place.values.checked_sub(1).map_or(0, |last| values[last].span().end) + place.bytes);
-        start..end
     }
 }

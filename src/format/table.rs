@@ -1,19 +1,28 @@
-//! CSV as lines of JSON, whether the package, this program or a spreadsheet saved it last.
+//! CSV, whether the package, this program or a spreadsheet saved it last.
 
 mod number;
 
 use std::borrow::Cow;
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, Read};
 
 use csv::ByteRecord;
+use foldhash::HashMap;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use self::number::Number;
-use super::lines::Convert;
-use super::record::{CHANGE_KEYS, COUNTER_KEYS, TIME_KEYS, TYPE_KEYS};
+use super::import::{FileStart, ImportedEvents, Importer};
+use super::json::nests_too_deeply;
+use super::record::{
+    CHANGE_KEYS, COUNTER_KEYS, Decoded, Fields, RawField, RecordError, TIME_KEYS, TYPE_KEYS,
+};
 use super::{limits, python};
+use crate::model::Event;
+use crate::model::text::count;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
+/// Past this many bytes, the rows that are remembered are forgotten.
+const REMEMBERED: usize = 4 << 20;
 const OTHER_INTEGERS: [&str; 8] = [
     "schema_version",
     "timestamp_ns",
@@ -24,6 +33,44 @@ const OTHER_INTEGERS: [&str; 8] = [
     "world_size",
     "device_id",
 ];
+
+pub(super) struct Csv;
+
+impl Importer for Csv {
+    fn recognises(&self, start: &FileStart<'_>) -> bool {
+        !start.line.starts_with(b"{")
+            && !start.line.ends_with(b"}")
+            && delimiter_of_header(start.line).is_some()
+    }
+
+    fn import(
+        &self,
+        start: &FileStart<'_>,
+        input: &mut dyn BufRead,
+        out: &mut ImportedEvents<'_>,
+    ) -> io::Result<Option<String>> {
+        let delimiter = delimiter_of_header(start.line).unwrap_or(b',');
+        let mut builder = csv::ReaderBuilder::new();
+        let mut reader =
+            builder.delimiter(delimiter).flexible(true).from_reader(RowLimit { inner: input, read: 0 });
+        let header = reader.byte_headers().map_err(into_io)?.clone();
+        let (columns, mut row) = (columns(&header)?, ByteRecord::new());
+        let mut table = CsvRows { delimiter, ..CsvRows::default() };
+        // The reader counts the line feed of a CRLF with the row after it.
+        let first_line = start.line_number + u64::from(start.ends_in_crlf);
+        loop {
+            reader.get_mut().read = 0;
+            if !reader.read_byte_record(&mut row).map_err(into_io)? {
+                return Ok(table.caveat());
+            }
+            if !row.iter().all(is_blank) && row != header {
+                let line = first_line + row.position().map_or(1, csv::Position::line) - 1;
+                let event = table.read_row(&columns, &row, line, out)?;
+                out.event(line, event)?;
+            }
+        }
+    }
+}
 
 /// Text that a spreadsheet would run as a formula gets an apostrophe, which reading takes off.
 pub fn defuse(text: &str) -> Cow<'_, str> {
@@ -37,7 +84,7 @@ fn is_formula(text: &str) -> bool {
 }
 
 /// The delimiter, if the line names a time column and an event type or a counter.
-pub(super) fn delimiter_of_header(line: &[u8]) -> Option<u8> {
+fn delimiter_of_header(line: &[u8]) -> Option<u8> {
     memchr::memmem::find(&line.to_ascii_lowercase(), b"timestamp")?;
     DELIMITERS.into_iter().find(|&delimiter| {
         let names: Vec<_> = line.split(|&byte| byte == delimiter).map(column_name).collect();
@@ -89,136 +136,163 @@ struct RowLimit<R> {
 impl<R: Read> Read for RowLimit<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.read > limits::LINE {
-            return Err(limits::refusal(format!("a row is {}; is a quote left open?", limits::long_line())));
+            return Err(long_row());
         }
         self.inner.read(buffer).inspect(|count| self.read += count)
     }
 }
 
-pub(super) struct Table<R> {
-    reader: csv::Reader<RowLimit<R>>,
+fn long_row() -> io::Error {
+    limits::refusal(format!("a row is {}; is a quote left open?", limits::long_line()))
+}
+
+struct CsvColumn {
+    name: String,
+    content: Content,
+    /// Whether it is a time, a counter or the text, which change from row to row.
+    varies: bool,
+}
+
+fn columns(header: &ByteRecord) -> io::Result<Vec<CsvColumn>> {
+    let column = |name: String| {
+        let mut varying =
+            COUNTER_KEYS.iter().chain(&[CHANGE_KEYS, TIME_KEYS, &["context", "message", "datetime"]]);
+        CsvColumn {
+            content: Content::of(&name),
+            varies: varying.any(|keys| keys.contains(&name.as_str())),
+            name,
+        }
+    };
+    let columns: Vec<_> = header.iter().map(column_name).map(column).collect();
+    let mut read: Vec<_> =
+        columns.iter().filter(|column| column.content != Content::Name).map(|column| &column.name).collect();
+    read.sort();
+    if let Some([name, _]) = read.array_windows().find(|[first, second]| first == second) {
+        return Err(limits::refusal(format!("two columns are named `{name}`; remove one")));
+    }
+    Ok(columns)
+}
+
+fn is_blank(cell: &[u8]) -> bool {
+    matches!(cell.trim_ascii(), b"" | b"\x1a")
+}
+
+/// A cell's value.
+enum CsvCell<'a> {
+    Empty,
+    Json(Cow<'a, str>),
+    Text(&'a str),
+}
+
+#[derive(Default)]
+struct CsvRows {
     delimiter: u8,
-    header_line: u64,
-    header: ByteRecord,
-    columns: Vec<(String, Content)>,
-    row: ByteRecord,
-    /// The last metadata cell and its JSON. Most rows repeat it.
-    metadata: (String, Option<String>),
+    /// Rows by their cells that do not vary. Most rows repeat an earlier one in those.
+    remembered: HashMap<Vec<u8>, Decoded>,
+    remembered_bytes: usize,
     unreadable_metadata: u64,
     /// How many nanosecond times there were, and how many look cut to a spreadsheet's 15 digits.
     times: (u64, u64),
+    /// The first row of the wrong length, and how many there were.
     ragged: Option<(u64, u64)>,
 }
 
-impl<R: Read> Table<R> {
-    /// `text` starts with the header, which is line `header_line` of its file.
-    pub fn new(text: R, delimiter: u8, header_line: u64) -> io::Result<Self> {
-        let mut builder = csv::ReaderBuilder::new();
-        let mut reader =
-            builder.delimiter(delimiter).flexible(true).from_reader(RowLimit { inner: text, read: 0 });
-        let header = reader.byte_headers().map_err(into_io)?.clone();
-        let columns: Vec<_> =
-            header.iter().map(column_name).map(|name| (name.clone(), Content::of(&name))).collect();
-        let mut read: Vec<_> =
-            columns.iter().filter(|(_, content)| *content != Content::Name).map(|(name, _)| name).collect();
-        read.sort();
-        if let Some([name, _]) = read.array_windows().find(|[first, second]| first == second) {
-            return Err(limits::refusal(format!("two columns are named `{name}`; remove one")));
+impl CsvRows {
+    /// The outer error refuses the file, and the inner one skips the row.
+    fn read_row(
+        &mut self,
+        columns: &[CsvColumn],
+        row: &ByteRecord,
+        line: u64,
+        out: &mut ImportedEvents<'_>,
+    ) -> io::Result<Result<Event, RecordError>> {
+        // `RowLimit` counts whole blocks, and so lets a row that is a little too long through.
+        if row.as_slice().len() > limits::LINE {
+            return Err(long_row());
         }
-        Ok(Self {
-            reader,
-            delimiter,
-            header_line,
-            header,
-            columns,
-            row: ByteRecord::new(),
-            metadata: Default::default(),
-            unreadable_metadata: 0,
-            times: (0, 0),
-            ragged: None,
+        let overflows = !row.iter().skip(columns.len()).all(is_blank);
+        // Spreadsheets leave out empty cells at a row's end, but a row that lacks figures may be torn.
+        let is_needed = |column: &CsvColumn| {
+            matches!(column.content, Content::Integer | Content::Float | Content::Metadata)
+        };
+        if overflows || columns.iter().skip(row.len()).any(is_needed) {
+            self.ragged = Some(self.ragged.map_or((line, 1), |(first, count)| (first, count + 1)));
+            return Ok(Err(RecordError::RaggedRow));
+        }
+        let mut key = Vec::with_capacity(row.as_slice().len() + 4 * columns.len());
+        for (_, cell) in columns.iter().zip(row).filter(|(column, _)| !column.varies) {
+            key.extend_from_slice(&(cell.len() as u32).to_le_bytes());
+            key.extend_from_slice(cell);
+        }
+        let (is_known, unreadable) = (self.remembered.contains_key(&key), self.unreadable_metadata);
+        let needed = columns.iter().enumerate().filter(|(_, column)| column.varies || !is_known);
+        let texts: Vec<_> = needed
+            .map(|(index, column)| (column, String::from_utf8_lossy(row.get(index).unwrap_or_default())))
+            .collect();
+        let cells = texts.iter().map(|(column, text)| self.read_cell(column, text, line));
+        let cells = cells.collect::<io::Result<Vec<_>>>()?;
+        let values = cells.iter().map(|cell| match cell {
+            CsvCell::Empty => RawField::NULL,
+            CsvCell::Json(json) => RawField::Json(json),
+            CsvCell::Text(text) => RawField::Text(text),
+        });
+        let fields: Fields<'_> = texts.iter().map(|(column, _)| column.name.as_str()).zip(values).collect();
+        if let Some(earlier) = self.remembered.get(&key) {
+            return Ok(earlier.with_figures_of(&fields));
+        }
+        Ok(out.decode(&fields).map(|decoded| {
+            let event = decoded.event.clone();
+            if decoded.regular && self.unreadable_metadata == unreadable {
+                self.remember(key, decoded);
+            }
+            event
+        }))
+    }
+
+    fn remember(&mut self, key: Vec<u8>, decoded: Decoded) {
+        self.remembered_bytes += key.len() + size_of::<Decoded>();
+        if self.remembered_bytes > REMEMBERED {
+            self.remembered.clear();
+            self.remembered_bytes = 0;
+        }
+        self.remembered.insert(key, decoded);
+    }
+
+    fn read_cell<'a>(&mut self, column: &CsvColumn, cell: &'a str, line: u64) -> io::Result<CsvCell<'a>> {
+        let (CsvColumn { name, content, .. }, trimmed) = (column, cell.trim());
+        Ok(match content {
+            _ if cell.is_empty() => CsvCell::Empty,
+            Content::Integer | Content::Float => {
+                let refuse = |why| limits::refusal(format!("line {line}: `{name}` is {trimmed}, {why}"));
+                match number::read(trimmed, *content == Content::Integer, self.delimiter).map_err(refuse)? {
+                    Number::Missing => CsvCell::Empty,
+                    // The decoder names the fault, and skips the row.
+                    Number::Text => CsvCell::Text(trimmed),
+                    Number::Plain(digits) => {
+                        if name == "timestamp_ns" && digits.len() == 19 && !digits.ends_with("000000") {
+                            self.times =
+                                (self.times.0 + 1, self.times.1 + u64::from(digits.ends_with("0000")));
+                        }
+                        CsvCell::Json(digits)
+                    }
+                }
+            }
+            Content::Metadata => {
+                let object = literal(trimmed).filter(|json| json.starts_with('{'));
+                self.unreadable_metadata += u64::from(object.is_none() && !trimmed.is_empty());
+                object.map_or(CsvCell::Empty, CsvCell::Json)
+            }
+            Content::Literal => {
+                CsvCell::Json(literal(trimmed).unwrap_or_else(|| Value::from(trimmed).to_string().into()))
+            }
+            Content::Context | Content::Name => {
+                let text = if *content == Content::Name { trimmed } else { cell };
+                CsvCell::Text(text.strip_prefix('\'').filter(|text| is_formula(text)).unwrap_or(text))
+            }
         })
     }
 
-    fn write_row(&mut self, line: u64, out: &mut Vec<u8>) -> io::Result<()> {
-        for (index, (name, content)) in self.columns.iter().enumerate() {
-            let cell = String::from_utf8_lossy(self.row.get(index).unwrap_or_default());
-            out.push(if index == 0 { b'{' } else { b',' });
-            serde_json::to_writer(&mut *out, name)?;
-            out.push(b':');
-            let trimmed = cell.trim();
-            match content {
-                _ if cell.is_empty() => out.extend_from_slice(b"null"),
-                Content::Integer | Content::Float => {
-                    let refuse = |why| limits::refusal(format!("line {line}: `{name}` is {trimmed}, {why}"));
-                    match number::read(trimmed, *content == Content::Integer, self.delimiter)
-                        .map_err(refuse)?
-                    {
-                        Number::Missing => out.extend_from_slice(b"null"),
-                        // The decoder names the fault, and skips the row.
-                        Number::Text => serde_json::to_writer(&mut *out, trimmed)?,
-                        Number::Plain(digits) => {
-                            if name == "timestamp_ns" && digits.len() == 19 && !digits.ends_with("000000") {
-                                self.times =
-                                    (self.times.0 + 1, self.times.1 + u64::from(digits.ends_with("0000")));
-                            }
-                            out.extend_from_slice(digits.as_bytes());
-                        }
-                    }
-                }
-                Content::Metadata => {
-                    if self.metadata.0 != trimmed {
-                        self.metadata =
-                            (trimmed.to_owned(), literal(trimmed).filter(|json| json.starts_with('{')));
-                    }
-                    self.unreadable_metadata += u64::from(self.metadata.1.is_none() && !trimmed.is_empty());
-                    out.extend_from_slice(self.metadata.1.as_deref().unwrap_or("{}").as_bytes());
-                }
-                Content::Literal => {
-                    write!(out, "{}", literal(trimmed).unwrap_or_else(|| Value::from(trimmed).to_string()))?;
-                }
-                Content::Context | Content::Name => {
-                    let text = if *content == Content::Name { trimmed } else { &cell };
-                    let text = text.strip_prefix('\'').filter(|text| is_formula(text)).unwrap_or(text);
-                    serde_json::to_writer(&mut *out, text)?;
-                }
-            }
-        }
-        out.push(b'}');
-        Ok(())
-    }
-}
-
-impl<R: Read + Send> Convert for Table<R> {
-    fn next_record(&mut self, out: &mut Vec<u8>) -> io::Result<Option<u64>> {
-        loop {
-            self.reader.get_mut().read = 0;
-            if !self.reader.read_byte_record(&mut self.row).map_err(into_io)? {
-                return Ok(None);
-            }
-            let line = self.header_line + self.row.position().map_or(1, csv::Position::line) - 1;
-            let is_blank = |cell: &[u8]| matches!(cell.trim_ascii(), b"" | b"\x1a");
-            if self.row.iter().all(is_blank) || self.row == self.header {
-                continue;
-            }
-            let overflows = !self.row.iter().skip(self.columns.len()).all(is_blank);
-            // Spreadsheets leave out empty cells at a row's end, but a row that lacks figures may be torn.
-            let mut missing = self.columns.iter().skip(self.row.len());
-            let cut = missing
-                .any(|(_, content)| matches!(content, Content::Integer | Content::Float | Content::Metadata));
-            if overflows || cut {
-                self.ragged = Some(self.ragged.map_or((line, 1), |(first, count)| (first, count + 1)));
-                // Text that is no record, so that the decoder counts the line as skipped.
-                out.extend_from_slice(b"ragged");
-            } else {
-                self.write_row(line, out)?;
-            }
-            return Ok(Some(line));
-        }
-    }
-
     fn caveat(&self) -> Option<String> {
-        use crate::model::text::count;
-
         let rounded = (self.times.0 >= 3 && self.times.0 == self.times.1).then(|| {
             "`timestamp_ns` has only 15 digits, as after a spreadsheet: precision below 10 microseconds is lost".to_owned()
         });
@@ -235,12 +309,12 @@ impl<R: Read + Send> Convert for Table<R> {
     }
 }
 
-/// A cell that holds JSON or a Python `repr`, as JSON on one line.
-fn literal(cell: &str) -> Option<String> {
+/// A cell that holds JSON or a Python `repr`, as JSON.
+fn literal(cell: &str) -> Option<Cow<'_, str>> {
     let json = python::repair(cell);
-    match serde_json::from_str::<Value>(&json) {
-        Ok(_) => Some(json.replace(['\n', '\r'], " ")),
-        Err(_) => python::read_repr(cell).map(|value| value.to_string()),
+    match serde_json::from_str::<IgnoredAny>(&json) {
+        Ok(_) => Some(json).filter(|json| !nests_too_deeply(json.as_bytes())),
+        Err(_) => python::read_repr(cell).map(|value| value.to_string().into()),
     }
 }
 

@@ -5,9 +5,11 @@ use std::io::{self, Read};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::decode::{Decoder, Defaults, Origins};
-use super::lines::Block;
+use super::decode::{Batch, Decoder, Defaults, Origins};
+use super::input::Input;
+use super::lines::{Block, Lines};
 use super::{input, limits, python};
+use crate::model::{Bytes, Event};
 use crate::testing::seeded;
 
 /// What breaks parsers, and what a value may turn into.
@@ -84,20 +86,32 @@ pub fn mutated(text: Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
     })
 }
 
-/// Any input as JSONL.
-pub fn lines_of(file: &[u8]) -> io::Result<Vec<u8>> {
-    lines_from(Box::new(file))
+/// All that any input holds.
+pub fn read(file: &[u8]) -> io::Result<Batch> {
+    read_from(Box::new(file))
 }
 
-fn lines_from(stream: input::Stream<'_>) -> io::Result<Vec<u8>> {
-    let (mut lines, mut block, mut text) = (input::open(stream, "test")?, Block::default(), Vec::new());
-    loop {
-        let more = lines.fill(&mut block)?;
-        text.extend_from_slice(block.lines());
-        if !more {
-            return Ok([&text, lines.unfinished()].concat());
+fn read_from(stream: input::Stream<'_>) -> io::Result<Batch> {
+    let (mut decoder, defaults, mut all) =
+        (Decoder::new(Origins::default()), Defaults::new("test"), Batch::default());
+    let mut take = |mut batch: Batch| {
+        batch.place_after(&mut all.lines);
+        all.events.append(&mut batch.events);
+        all.examples.append(&mut batch.examples);
+        true
+    };
+    match input::open(stream, "test")? {
+        Input::Other(import) => _ = import.read(&mut decoder, &defaults, &mut take)?,
+        Input::Tool(_, mut stream) => _ = io::copy(&mut stream, &mut io::sink())?,
+        Input::Jsonl(mut lines) => {
+            let (mut block, mut text) = (Block::default(), Vec::new());
+            while lines.fill(&mut block)? {
+                text.extend_from_slice(block.lines());
+            }
+            take(decoder.decode(&[&text, lines.unfinished()].concat(), &defaults));
         }
     }
+    Ok(all)
 }
 
 /// Gives a few bytes at a time, as a slow pipe does.
@@ -161,20 +175,42 @@ proptest! {
         file in prop_oneof![9 => prop::sample::select(samples()).prop_flat_map(mutated), 1 => any::<Vec<u8>>()],
         piece in 1..200_usize,
     ) {
-        let whole = lines_of(&file).ok();
-        prop_assert_eq!(&lines_from(Box::new(Trickle(&file, piece))).ok(), &whole);
-        let batch = Decoder::new(Origins::default()).decode(&whole.unwrap_or_default(), &Defaults::new("test"));
-        prop_assert!(batch.events.iter().all(|event| serde_json::from_str::<Value>(event.metadata.as_json()).is_ok()));
+        let whole = read(&file).ok();
+        prop_assert_eq!(&read_from(Box::new(Trickle(&file, piece))).ok(), &whole);
+        let events = whole.unwrap_or_default().events;
+        prop_assert!(events.iter().all(|event| serde_json::from_str::<Value>(&event.to_json()).is_ok()));
     }
 
     #[test]
     fn an_array_gives_its_elements_whatever_they_hold(values in prop::collection::vec(any_json(), 1..4)) {
-        let records: Vec<_> = values.into_iter().map(|value| json!({ "x": value })).collect();
+        let record = |value: &Value| json!({ "timestamp": 1, "memory_mb": 2, "metadata": { "x": value } });
+        let records: Vec<_> = values.iter().map(record).collect();
         for document in [format!("{:#}", json!(records)), json!({ "before": [records[0]], "events": records }).to_string()] {
-            let lines = lines_of(document.as_bytes()).unwrap();
-            let read: Result<Vec<Value>, _> = serde_json::Deserializer::from_slice(&lines).into_iter().collect();
-            prop_assert_eq!(read.unwrap(), records.clone());
+            let events = read(document.as_bytes()).unwrap().events;
+            let found: Vec<_> = events.iter().map(|event| event.metadata.parse()["x"].clone()).collect();
+            prop_assert_eq!(&found, &values);
         }
+    }
+
+    #[test]
+    fn a_csv_row_means_the_same_after_any_others(
+        item in prop::sample::select(vec!["exports/cuda-degraded.csv", "exports/cpu-legacy.csv"]),
+        edits in prop::collection::vec((any::<prop::sample::Index>(), prop::sample::select(vec!["", "7", "x", "-1"])), 1..6),
+    ) {
+        let file = corpus(item);
+        let mut reader = csv::ReaderBuilder::new().has_headers(false).from_reader(&file[..]);
+        let mut rows: Vec<Vec<String>> = reader.deserialize().take(4).map(Result::unwrap).collect();
+        for (place, text) in edits {
+            let mut row = rows[3].clone();
+            *place.get_mut(&mut row) = text.to_owned();
+            rows.push(row);
+        }
+        let events = |data: &[Vec<String>]| -> Vec<Event> {
+            let mut writer = csv::Writer::from_writer(Vec::new());
+            rows[..1].iter().chain(data).for_each(|row| writer.write_record(row).unwrap());
+            read(&writer.into_inner().unwrap()).unwrap().events
+        };
+        prop_assert_eq!(events(&rows[1..]), rows[1..].chunks(1).flat_map(events).collect::<Vec<_>>());
     }
 
     #[test]
@@ -208,9 +244,15 @@ fn pythons_extensions_are_repaired_outside_strings_only() {
 #[test]
 fn spreadsheet_numbers_are_read_or_refused() {
     let read = |cell: &str, delimiter: char| {
-        let lines =
-            lines_of(format!("timestamp{delimiter}memory_allocated\n1{delimiter}\"{cell}\"\n").as_bytes());
-        lines.map(|lines| serde_json::from_slice::<Value>(&lines).unwrap()["memory_allocated"].clone())
+        let batch = read(
+            format!(
+                "timestamp{delimiter}memory_change{delimiter}memory_mb\n1{delimiter}\"{cell}\"{delimiter}1\n"
+            )
+            .as_bytes(),
+        );
+        batch.map(|batch| {
+            batch.events.first().map_or_else(|| json!(batch.examples[0].reason), |event| json!(event.change))
+        })
     };
     for (cell, delimiter, value) in [
         ("5077352448.0", ',', json!(5_077_352_448_u64)),
@@ -224,7 +266,7 @@ fn spreadsheet_numbers_are_read_or_refused() {
         ("512.000", ',', json!(512)),
         ("(12)", ',', json!(-12)),
         ("#N/A", '\t', json!(null)),
-        ("1,2,3", ',', json!("1,2,3")),
+        ("1,2,3", ',', json!("`memory_change` is \"1,2,3\", which is not a number")),
     ] {
         assert_eq!(read(cell, delimiter).unwrap(), value, "{cell}");
     }
@@ -232,18 +274,32 @@ fn spreadsheet_numbers_are_read_or_refused() {
         [("1,02E+10", ';', "precision is lost"), ("512.000", ';', "thousands or decimals")]
     {
         let message = read(cell, delimiter).unwrap_err().to_string();
-        assert!(message.contains("line 2: `memory_allocated`") && message.contains(cause), "{message}");
+        assert!(message.contains("line 2: `memory_change`") && message.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn a_skipped_record_of_any_format_has_its_line_in_the_file() {
+    for file in [
+        "Title\n\ntimestamp,memory_allocated\n1,5\n2,x\n3,5\n",
+        "Title\r\n\r\ntimestamp,memory_allocated\r\n1,5\r\n2,x\r\n3,5\r\n",
+        "Title\n[\n{\"timestamp\": 1,\n\"memory_allocated\": 5},\n{},\n{\"timestamp\": 3, \"memory_allocated\": 5}]",
+        "Title\n\n\n\n{\"timestamps\": [1, 2, 3], \"allocated\": [5, -1, 5]}\n",
+    ] {
+        let batch = read(file.as_bytes()).unwrap();
+        let sizes: Vec<_> = batch.events.iter().map(|event| event.reading.allocated).collect();
+        assert_eq!((sizes, batch.examples[0].line), (vec![Some(Bytes(5)); 2], 5), "{file}");
     }
 }
 
 #[test]
 fn input_past_a_limit_is_refused_by_its_name() {
     let endless = |start: &'static [u8], byte| {
-        lines_from(Box::new(start.chain(io::repeat(byte)))).unwrap_err().to_string()
+        read_from(Box::new(start.chain(io::repeat(byte)))).unwrap_err().to_string()
     };
     assert!(endless(b"[[", b'[').contains("limit of 100 levels"));
     assert!(endless(b"{\n\"note\": \"", b'x').contains("limit of 64.0 MiB"));
     assert!(endless(b"timestamp,event_type\n1,\"", b'x').contains("limit of 8.0 MiB"));
     let frame = zstd::encode_all(&vec![b'x'; limits::LINE][..], 1).unwrap();
-    assert!(lines_of(&frame.repeat(4096)).unwrap_err().to_string().contains("limit of 1000 times"));
+    assert!(read(&frame.repeat(4096)).unwrap_err().to_string().contains("limit of 1000 times"));
 }

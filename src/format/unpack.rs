@@ -1,28 +1,23 @@
 //! From bytes as they were saved to UTF-8: gzip, zstd, UTF-16 and byte-order marks.
 
-use std::io::{self, BufReader, Cursor, Read};
+use std::io::{self, Cursor, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+
+use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::limits;
 
 pub type Stream<'a> = Box<dyn Read + Send + 'a>;
 
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
-
 #[derive(Clone, Copy, PartialEq)]
 enum Wrapping {
     Gzip,
     Zstd,
-    Utf16(Order),
+    Utf16(&'static Encoding),
     /// Something that cannot be read, and what it is.
     Foreign(&'static str),
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Order {
-    Little,
-    Big,
 }
 
 fn wrapping(head: &[u8]) -> Option<Wrapping> {
@@ -30,8 +25,8 @@ fn wrapping(head: &[u8]) -> Option<Wrapping> {
         [0x1f, 0x8b, ..] => Wrapping::Gzip,
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Wrapping::Zstd,
         [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => Wrapping::Foreign("UTF-32 text; save it as UTF-8"),
-        [0xff, 0xfe, ..] | [1..0x80, 0, 1..0x80, 0, ..] => Wrapping::Utf16(Order::Little),
-        [0xfe, 0xff, ..] | [0, 1..0x80, 0, 1..0x80, ..] => Wrapping::Utf16(Order::Big),
+        [0xff, 0xfe, ..] | [1..0x80, 0, 1..0x80, 0, ..] => Wrapping::Utf16(UTF_16LE),
+        [0xfe, 0xff, ..] | [0, 1..0x80, 0, 1..0x80, ..] => Wrapping::Utf16(UTF_16BE),
         [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
             Wrapping::Foreign("a zip archive or a workbook; unpack it, or save the sheet as CSV")
         }
@@ -50,8 +45,9 @@ pub fn is_plain(head: &[u8]) -> bool {
     wrapping(head).is_none()
 }
 
-pub fn without_mark(text: &[u8]) -> &[u8] {
-    text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text)
+/// Text without its byte-order mark, and in UTF-8 if that mark is of UTF-16.
+pub fn to_utf8<R: Read>(text: R) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(text)
 }
 
 /// The stream's text.
@@ -62,7 +58,7 @@ pub fn unpack(mut stream: Stream<'_>) -> io::Result<Stream<'_>> {
         let mut head = Vec::new();
         stream.by_ref().take(4).read_to_end(&mut head)?;
         let Some(wrapping) = wrapping(&head) else {
-            return Ok(Box::new(Cursor::new(without_mark(&head).to_vec()).chain(stream)));
+            return Ok(Box::new(to_utf8(Cursor::new(head).chain(stream))));
         };
         let mut inner: Stream<'_> = Box::new(Cursor::new(head).chain(stream));
         if layer == 0 {
@@ -72,12 +68,9 @@ pub fn unpack(mut stream: Stream<'_>) -> io::Result<Stream<'_>> {
         stream = match wrapping {
             Wrapping::Gzip => bounded(Box::new(flate2::read::MultiGzDecoder::new(inner)) as Stream<'_>),
             Wrapping::Zstd => bounded(Box::new(zstd::Decoder::new(inner)?)),
-            Wrapping::Utf16(order) => Box::new(Utf16 {
-                inner: BufReader::new(inner),
-                order,
-                waiting: Vec::new(),
-                text: Cursor::default(),
-            }),
+            Wrapping::Utf16(order) => {
+                Box::new(DecodeReaderBytesBuilder::new().encoding(Some(order)).build(inner))
+            }
             Wrapping::Foreign(what) => return Err(limits::refusal(format!("it is {what}"))),
         };
     }
@@ -120,35 +113,5 @@ impl Read for Bounded<'_> {
             )));
         }
         Ok(count)
-    }
-}
-
-struct Utf16<'a> {
-    inner: BufReader<Stream<'a>>,
-    order: Order,
-    /// The start of a character whose end has not come.
-    waiting: Vec<u8>,
-    text: Cursor<Vec<u8>>,
-}
-
-impl Read for Utf16<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        use io::BufRead;
-
-        while self.text.fill_buf()?.is_empty() {
-            let more = self.inner.fill_buf()?;
-            let count = more.len();
-            if count == 0 {
-                break;
-            }
-            self.waiting.extend_from_slice(more);
-            self.inner.consume(count);
-            let join = if self.order == Order::Little { u16::from_le_bytes } else { u16::from_be_bytes };
-            let mut units: Vec<_> = self.waiting.as_chunks().0.iter().copied().map(join).collect();
-            units.pop_if(|last| (0xd800..0xdc00).contains(last));
-            self.waiting.drain(..2 * units.len());
-            self.text = Cursor::new(String::from_utf16_lossy(&units).into_bytes());
-        }
-        self.text.read(buffer)
     }
 }

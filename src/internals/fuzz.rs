@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::Dashboard;
-use crate::format::decode::{Decoder, Defaults, Origins};
-use crate::format::lines::Block;
+use crate::format::decode::{Batch, Decoder, Defaults, Origins};
+use crate::format::tools::{FileFacts, ImportOptions, Kind, ToolFile};
 use crate::format::{encode, input, pprof, probe, python};
-use crate::model::{Bytes, Event, EventKind, Level, Now, Process, Timestamp, parse_duration, text};
+use crate::model::{
+    Bytes, Event, EventKind, Exception, Failure, Level, Now, Process, Timestamp, parse_duration, text,
+};
 
 /// A target's name, and what it does with one input.
 pub type Target = (&'static str, fn(&[u8]));
@@ -24,7 +26,53 @@ pub const TARGETS: &[Target] = &[
     ("probe", probe_messages),
     ("oom", oom_texts),
     ("text", outside_text),
+    ("logs", |data| tool_file(Kind::Text, data)),
+    ("samplers", |data| tool_file(Kind::Text, data)),
+    ("snapshots", |data| tool_file(Kind::Snapshot, data)),
+    ("wandb", |data| tool_file(Kind::Wandb, &with_wandb_checksums(data))),
+    ("tensorboard", |data| tool_file(Kind::TensorBoard, &with_tensorboard_checksums(data))),
 ];
+
+/// Another tool's file gives the same events in two pieces as in one, and they can be drawn.
+fn tool_file(kind: Kind, data: &[u8]) {
+    let read = |cut: usize| {
+        let facts = FileFacts {
+            path: "fuzz".into(),
+            written: Timestamp(1_799_999_000_000_000_000),
+            options: ImportOptions::default(),
+        };
+        let (mut events, mut input) = (Vec::new(), std::io::Read::chain(&data[..cut], &data[cut..]));
+        let mut take = |batch: Batch| {
+            events.extend(batch.events);
+            true
+        };
+        ToolFile::new(kind, facts).read_all(&mut input, &mut || false, &mut take).ok().map(|_| events)
+    };
+    let whole = read(0);
+    assert_eq!(read(data.len() / 2), whole);
+    show(whole.unwrap_or_default(), "157");
+}
+
+/// A fuzzer cannot guess checksums, so the input is also given as one sound record.
+fn with_wandb_checksums(data: &[u8]) -> Vec<u8> {
+    let (record, mut sum) = (&data[..data.len().min(30_000)], flate2::Crc::new());
+    sum.update(&[&[1], record].concat());
+    [
+        b":W&B\xe1\xbe\0",
+        &sum.sum().to_le_bytes()[..],
+        &(record.len() as u16).to_le_bytes(),
+        &[1],
+        record,
+        data,
+    ]
+    .concat()
+}
+
+fn with_tensorboard_checksums(data: &[u8]) -> Vec<u8> {
+    let sum = |bytes: &[u8]| crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes();
+    let length = (data.len() as u64).to_le_bytes();
+    [&length[..], &sum(&length), data, &sum(data), data].concat()
+}
 
 fn plain(text: &[u8]) -> Vec<Event> {
     Decoder::plain().decode(text, &Defaults::new("fuzz")).events
@@ -39,22 +87,19 @@ fn lines(data: &[u8]) {
     for event in &batch.events[..batch.events.len() / 3] {
         let mut line = Vec::new();
         encode::write_record(event, &mut line);
-        let figures = |event: &Event| (event.time, event.reading, event.change, event.phase.clone());
+        let figures = |event: &Event| (event.time, event.reading, event.change, event.body.clone());
         assert_eq!(plain(&line).iter().map(figures).collect::<Vec<_>>(), [figures(event)]);
     }
 }
 
 /// CSV, JSON documents, compression and encodings.
 fn files(data: &[u8]) {
-    let (Ok(mut lines), mut block) = (input::open(Box::new(data), "fuzz"), Block::default()) else { return };
-    while let Ok(more) = lines.fill(&mut block) {
-        for event in plain(block.lines()) {
-            assert!(serde_json::from_str::<Value>(event.metadata.as_json()).is_ok_and(|it| it.is_object()));
-        }
-        if !more {
-            return;
-        }
-    }
+    let Ok(input::Input::Other(import)) = input::open(Box::new(data), "fuzz") else { return };
+    let mut check = |batch: Batch| {
+        assert!(batch.events.iter().all(|event| serde_json::from_str::<Value>(&event.to_json()).is_ok()));
+        true
+    };
+    import.read(&mut Decoder::plain(), &Defaults::new("fuzz"), &mut check).ok();
 }
 
 /// Whatever figures a file holds can be analysed and drawn.
@@ -112,8 +157,9 @@ fn oom_texts(data: &[u8]) {
     let message = String::from_utf8_lossy(data);
     crate::analysis::oom::classify("RuntimeError", &message);
     let mut events = plain(br#"{"timestamp":1799999999,"memory_allocated":5,"total_memory":9}"#);
-    let oom = Event::new(events[0].time, EventKind::Error, Arc::clone(&events[0].origin));
-    events.push(oom.with_metadata(&json!({ "oom_reason": "fuzz", "exception_message": message })));
+    let exception = Some(Exception { message: message.into_owned(), ..Exception::default() });
+    let failure = Failure { exception, ..Failure::default() };
+    events.push(Event::failed(events[0].time, EventKind::Error, Arc::clone(&events[0].origin), failure));
     show(events, "5");
 }
 

@@ -8,25 +8,52 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::{remote, trim};
-use crate::collect::process::fate;
+use super::socket::{self, PRIVATE_PREFIX};
+use super::trim;
+use crate::collect::process::process_state;
 use crate::model::text::did_you_mean;
-use crate::model::{Bytes, JobState, Timestamp};
+use crate::model::{Bytes, JobState, Timestamp, Verdict};
+use crate::output::{bundle, sink};
 use crate::source::host_name;
-use crate::system::atomic;
-use crate::system::size_on_disk;
+use crate::system::owned::{self, Appender, OwnedTree};
 
 /// The version of a run's folder.
 const SCHEMA: u32 = 1;
 const RECORD: &str = "run.json";
+/// Spaces after the record, so that its ending can be written in place on a disk that has filled.
+const SPARE_ROOM: usize = 4096;
+const LOG: &str = "recorder.log";
+const LOCK: &str = "recorder.lock";
+/// The files that we write at the top of a run's folder. A run with any other is never deleted.
+const OWN_FILES: [&str; 5] = [RECORD, "output.log", LOG, LOCK, "logger.json"];
 /// How often a recorder touches its record, for those who cannot reach its socket.
 pub const HEARTBEAT: Duration = Duration::from_secs(20);
 /// Network file systems cache a file's times for a minute.
 const PRESUMED_DEAD: Duration = Duration::from_mins(5);
 /// Each run counts for at least this much, which bounds their number too.
 const LEAST_SIZE: Bytes = Bytes::mib(1);
-/// The name of a run's folder of sockets begins with this.
-pub const PRIVATE_PREFIX: &str = "stormlog-tui-";
+const LIST_HINT: &str = "`stormlog-tui runs` lists them";
+
+/// Why a run cannot be found or read.
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    #[error("cannot read {}: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error("cannot read {}: a newer stormlog-tui wrote it; upgrade this one", path.display())]
+    Newer { path: PathBuf },
+    #[error("there is no home folder to keep runs in; set XDG_STATE_HOME")]
+    NoHome,
+    #[error("there are no runs yet; start one with `stormlog-tui run -- python train.py`")]
+    NoRuns,
+    #[error("there is no run `{name}`; did you mean `{near}`?")]
+    Misspelt { name: String, near: String },
+    #[error("`{name}` is not a run; open a recording with `stormlog-tui --follow` or `report`")]
+    NotARun { name: String },
+    #[error("there is no run `{name}`; {LIST_HINT}")]
+    Unknown { name: String },
+    #[error("`{name}` fits {count} runs; {LIST_HINT}")]
+    Ambiguous { name: String, count: usize },
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Run {
@@ -44,6 +71,9 @@ pub struct Run {
     pub state: JobState,
     /// The headline of its post-mortem.
     pub verdict: Option<String>,
+    /// Its recorder's verdict, once that has ended.
+    #[serde(default)]
+    pub assessment: Option<Verdict>,
     /// The folder given with `--sink`, which may hold other runs too.
     pub shared_sink: Option<PathBuf>,
     /// The folder of its sockets.
@@ -51,24 +81,48 @@ pub struct Run {
     /// The fingerprints of the hooks that its recorder calls.
     #[serde(default)]
     pub hooks: Vec<u64>,
+    /// What went wrong with its recording.
+    #[serde(default)]
+    pub warnings: Vec<String>,
+    /// Whether its recording stopped before its job did.
+    #[serde(default)]
+    pub is_incomplete: bool,
     #[serde(skip)]
     pub folder: PathBuf,
 }
 
 impl Run {
-    pub fn open(folder: &Path) -> Result<Self, String> {
+    pub fn open(folder: &Path) -> Result<Self, RunError> {
         let path = folder.join(RECORD);
-        let fault = |why: &dyn std::fmt::Display| format!("cannot read {}: {why}", path.display());
-        let text = fs::read(&path).map_err(|error| fault(&error))?;
-        let record: serde_json::Value = serde_json::from_slice(&text).map_err(|error| fault(&error))?;
+        let unreadable = |cause: io::Error| RunError::Unreadable { path: path.clone(), cause };
+        let text = fs::read(&path).map_err(unreadable)?;
+        let record: serde_json::Value =
+            serde_json::from_slice(&text).map_err(|error| unreadable(error.into()))?;
         if record["schema"].as_u64().is_some_and(|schema| schema > SCHEMA.into()) {
-            return Err(fault(&"a newer stormlog-tui wrote it; upgrade this one"));
+            return Err(RunError::Newer { path });
         }
-        Ok(Self { folder: folder.to_owned(), ..Self::deserialize(record).map_err(|error| fault(&error))? })
+        let run = Self::deserialize(record).map_err(|error| unreadable(error.into()))?;
+        Ok(Self { folder: folder.to_owned(), ..run })
     }
 
     pub fn save(&self) -> io::Result<()> {
-        atomic::write(&self.folder.join(RECORD), |out| Ok(serde_json::to_writer_pretty(out, self)?))
+        let (path, text) = (self.folder.join(RECORD), serde_json::to_string_pretty(self)?);
+        owned::replace(&path, owned::in_own_folder, |out| write!(out, "{text}{:SPARE_ROOM$}", ""))
+            .or_else(|error| owned::overwrite_json(&path, owned::in_own_folder, &text).or(Err(error)))
+    }
+
+    /// Shows this host that the recorder lives, for as long as it keeps what this gives.
+    pub fn lock(&self) -> io::Result<Appender> {
+        let path = self.folder.join(LOCK);
+        let file = Appender::create(&path)?;
+        file.try_lock().inspect_err(|_| _ = owned::remove(&path, owned::in_own_folder))?;
+        Ok(file)
+    }
+
+    /// Not every shared file system shows a lock to other hosts.
+    fn is_unlocked(&self) -> bool {
+        self.host == host_name()
+            && fs::File::open(self.folder.join(LOCK)).is_ok_and(|file| file.try_lock_shared().is_ok())
     }
 
     /// A full disk still lets folders and empty files be made, and NFS tells of it only on a sync.
@@ -78,21 +132,22 @@ impl Run {
     }
 
     pub fn beat(&self) {
-        let record = fs::File::options().write(true).open(self.folder.join(RECORD));
+        let record = fs::File::open(self.folder.join(RECORD));
         record.and_then(|record| record.set_modified(SystemTime::now())).ok();
     }
 
     /// The run as it is now: a `running` one may have ended, or lost its recorder.
     #[must_use]
     pub fn refreshed(self) -> Self {
-        if self.state != JobState::Running || self.is_here() && remote::is_listening(&self) {
+        if self.state != JobState::Running || self.is_here() && socket::is_listening(&self.control_socket()) {
             return self;
         }
-        // A recorder writes its ending before it goes, so this is read after the knock.
+        let is_unlocked = self.is_unlocked();
+        // A recorder writes its ending before it goes, so this is read after the attempt to connect.
         let mut run = Self::open(&self.folder).unwrap_or(self);
         let beat = fs::metadata(run.folder.join(RECORD)).and_then(|record| record.modified());
         let beating = beat.is_ok_and(|beat| beat.elapsed().unwrap_or_default() < PRESUMED_DEAD);
-        if run.state == JobState::Running && (run.is_here() || !beating) {
+        if run.state == JobState::Running && (is_unlocked || run.is_here() || !beating) {
             run.state = JobState::Lost;
         }
         run
@@ -107,7 +162,9 @@ impl Run {
     pub fn is_over(&self) -> bool {
         match self.state {
             JobState::Running => false,
-            JobState::Lost => self.host != host_name() || fate(self.job_pid) != Some(JobState::Running),
+            JobState::Lost => {
+                self.host != host_name() || process_state(self.job_pid) != Some(JobState::Running)
+            }
             _ => true,
         }
     }
@@ -125,22 +182,50 @@ impl Run {
         self.shared_sink.clone().unwrap_or_else(|| self.folder.join("sink"))
     }
 
+    pub fn control_socket(&self) -> PathBuf {
+        self.private.join("control")
+    }
+
+    /// The recorder's own log.
+    pub fn log(&self) -> PathBuf {
+        self.folder.join(LOG)
+    }
+
     /// The job's output. There is none under `--headless`.
     pub fn output(&self) -> PathBuf {
         self.folder.join("output.log")
     }
 
-    /// Deletes its folder, the record last, so that an interrupted deletion is taken up again.
+    /// Deletes its folder, if that holds only what we wrote.
     pub fn delete(&self) {
-        for part in ["sink", "oom"] {
-            fs::remove_dir_all(self.folder.join(part)).ok();
+        if let Some(files) = self.own_files() {
+            self.remove(files);
         }
-        fs::remove_dir_all(&self.folder).ok();
+    }
+
+    /// `None` if the user has made the folder theirs: by renaming or linking it, or by adding to it.
+    fn own_files(&self) -> Option<OwnedTree> {
+        let is_ours = |path: &Path| {
+            let parts = path.strip_prefix(&self.folder).into_iter().flatten();
+            match parts.map(|part| part.to_str().unwrap_or_default()).collect::<Vec<_>>()[..] {
+                ["sink" | "oom"] => path.is_dir(),
+                [name] => OWN_FILES.contains(&name),
+                ["sink", _] => sink::is_own_file(path),
+                ["oom", _] => bundle::is_own_bundle(path),
+                // The bundle has been judged as a whole.
+                ["oom", _, _] => true,
+                _ => false,
+            }
+        };
+        self.folder.file_name().filter(|name| **name == *self.id)?;
+        OwnedTree::claim(&self.folder, is_ours)
+    }
+
+    fn remove(&self, files: OwnedTree) {
+        files.remove(&[&bundle::PROOFS[..], &[RECORD]].concat()).ok();
         // A killed recorder leaves its sockets.
-        if self.is_here()
-            && self.private.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PRIVATE_PREFIX))
-        {
-            fs::remove_dir_all(&self.private).ok();
+        if self.is_here() {
+            owned::remove_socket_folder(&self.private, PRIVATE_PREFIX);
         }
     }
 }
@@ -150,9 +235,8 @@ impl Run {
 pub struct Runs(pub PathBuf);
 
 impl Runs {
-    pub fn of_user() -> Result<Self, String> {
-        let state = crate::config::state_folder()
-            .ok_or("there is no home folder to keep runs in; set XDG_STATE_HOME")?;
+    pub fn of_user() -> Result<Self, RunError> {
+        let state = crate::config::state_folder().ok_or(RunError::NoHome)?;
         Ok(Self(state.join("runs")))
     }
 
@@ -180,9 +264,12 @@ impl Runs {
                 ended: None,
                 state: JobState::Running,
                 verdict: None,
+                assessment: None,
                 shared_sink: None,
                 private: private.to_owned(),
                 hooks: Vec::new(),
+                warnings: Vec::new(),
+                is_incomplete: false,
                 folder,
             });
         }
@@ -193,7 +280,7 @@ impl Runs {
     }
 
     /// The runs, the oldest first, and why any record could not be read.
-    pub fn list(&self) -> (Vec<Run>, Vec<String>) {
+    pub fn list(&self) -> (Vec<Run>, Vec<RunError>) {
         let (mut runs, mut faults) = (Vec::new(), Vec::new());
         for folder in self.folders().filter(|folder| folder.join(RECORD).exists()) {
             match Run::open(&folder) {
@@ -207,7 +294,7 @@ impl Runs {
 
     /// The run with this id, start or end of an id, or folder. With no name, the latest live one,
     /// or else the latest.
-    pub fn find(&self, name: Option<&str>) -> Result<Run, String> {
+    pub fn find(&self, name: Option<&str>) -> Result<Run, RunError> {
         let exact = name.into_iter().flat_map(|name| [self.0.join(name), name.into()]);
         if let Some(folder) = exact.into_iter().find(|folder| folder.join(RECORD).exists()) {
             return Run::open(&folder).map(Run::refreshed);
@@ -215,37 +302,31 @@ impl Runs {
         let runs = self.list().0;
         let Some(name) = name else {
             let latest = runs.into_iter().max_by_key(|run| (run.state == JobState::Running, run.started));
-            return latest.ok_or_else(|| {
-                "there are no runs yet; start one with `stormlog-tui run -- python train.py`".into()
-            });
+            return latest.ok_or(RunError::NoRuns);
         };
-        let hint = "`stormlog-tui runs` lists them";
-        match runs.iter().filter(|run| run.id.starts_with(name) || run.id.ends_with(name)).collect::<Vec<_>>()
-            [..]
-        {
-            [run] => Ok(run.clone()),
-            [] => Err(match did_you_mean(name, runs.iter().map(|run| run.id.as_str())) {
-                Some(near) => format!("there is no run `{name}`; did you mean `{near}`?"),
-                None if Path::new(name).exists() => {
-                    format!(
-                        "`{name}` is not a run; open a recording with `stormlog-tui --follow` or `report`"
-                    )
-                }
-                None => format!("there is no run `{name}`; {hint}"),
-            }),
-            ref several => Err(format!("`{name}` fits {} runs; {hint}", several.len())),
-        }
+        let fitting: Vec<_> =
+            runs.iter().filter(|run| run.id.starts_with(name) || run.id.ends_with(name)).collect();
+        let near = did_you_mean(name, runs.iter().map(|run| run.id.as_str())).map(ToString::to_string);
+        let name = name.to_owned();
+        Err(match (&fitting[..], near) {
+            ([run], _) => return Ok(Run::clone(run)),
+            ([], Some(near)) => RunError::Misspelt { name, near },
+            ([], None) if Path::new(&name).exists() => RunError::NotARun { name },
+            ([], None) => RunError::Unknown { name },
+            (several, _) => RunError::Ambiguous { name, count: several.len() },
+        })
     }
 
     /// Deletes the oldest ended runs while the ended ones hold more than `budget`, but not the latest.
     /// The caller's `own` run does not count, since a short one can end before this lists them.
+    /// Nor does one that the user has made theirs.
     pub fn prune(&self, budget: Bytes, own: &str) {
         let mut held = 0;
         let ended = self.list().0.into_iter().rev().filter(|run| run.id != own && run.is_over());
-        for (index, run) in ended.enumerate() {
-            held += size_on_disk(&run.folder).saturating_sub(trim::freed(&run.output())).max(LEAST_SIZE.0);
+        for (index, (files, run)) in ended.filter_map(|run| Some((run.own_files()?, run))).enumerate() {
+            held += files.bytes.saturating_sub(trim::freed(&run.output())).max(LEAST_SIZE.0);
             if held > budget.0 && index > 0 {
-                run.delete();
+                run.remove(files);
             }
         }
     }
@@ -278,7 +359,7 @@ mod tests {
     }
 
     #[test]
-    fn pruning_spares_live_runs_newer_formats_and_strangers() {
+    fn pruning_spares_live_runs_newer_formats_and_other_folders() {
         let folder = tempfile::tempdir().unwrap();
         let runs = Runs(folder.path().into());
         let newer = Run { schema: SCHEMA + 1, ..add(&runs, JobState::Exited(0)) };
@@ -292,6 +373,6 @@ mod tests {
         assert_eq!(made.each_ref().map(|run| run.folder.exists()), [true, false, true, true]);
         runs.prune(Bytes(1), &made[0].id);
         assert_eq!(made.each_ref().map(|run| run.folder.exists()), [true, false, false, true]);
-        assert!(runs.0.join("notes").exists() && runs.list().1[0].contains("upgrade"));
+        assert!(runs.0.join("notes").exists() && runs.list().1[0].to_string().contains("upgrade"));
     }
 }

@@ -3,13 +3,14 @@
 //! The middle of the file becomes a hole. Unlike rotating or truncating, that needs nothing of the
 //! writer and cannot lose what it writes meanwhile.
 
-use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::model::Bytes;
+use crate::system::owned::Appender;
 
 /// What is kept of the start, where a job prints its settings, and of the end.
 const HEAD: u64 = Bytes::mib(1).0;
@@ -19,10 +20,10 @@ const STEP: u64 = Bytes::mib(4).0;
 const EVERY: Duration = Duration::from_secs(1);
 
 /// Trims the file until the process ends, or the file system turns out to have no holes.
-pub fn start(path: PathBuf) {
+pub fn start(log: Arc<Appender>) {
     std::thread::spawn(move || {
         let mut hole_end = HEAD;
-        while !trim(&path, &mut hole_end).is_err_and(|error| error.kind() == io::ErrorKind::Unsupported) {
+        while !trim(&log, &mut hole_end).is_err_and(|error| error.kind() == io::ErrorKind::Unsupported) {
             std::thread::sleep(EVERY);
         }
     });
@@ -34,29 +35,17 @@ pub fn freed(path: &Path) -> u64 {
     trimmed.map_or(0, |file| file.len().saturating_sub(file.blocks() * 512))
 }
 
-fn trim(path: &Path, hole_end: &mut u64) -> io::Result<()> {
-    let length = path.metadata()?.len();
+fn trim(log: &Appender, hole_end: &mut u64) -> io::Result<()> {
+    let length = log.metadata()?.len();
     if length < *hole_end + TAIL {
         // If there was a hole, the file has been truncated since.
         *hole_end = HEAD;
     }
     while length >= *hole_end + STEP + TAIL {
-        punch(&File::options().write(true).open(path)?, *hole_end)?;
+        log.punch_hole(*hole_end, STEP)?;
         *hole_end += STEP;
     }
     Ok(())
-}
-
-#[cfg(target_os = "linux")]
-fn punch(file: &File, offset: u64) -> io::Result<()> {
-    use rustix::fs::{FallocateFlags, fallocate};
-
-    Ok(fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, STEP)?)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn punch(_: &File, _: u64) -> io::Result<()> {
-    Err(io::ErrorKind::Unsupported.into())
 }
 
 #[cfg(all(test, target_os = "linux"))]
@@ -68,15 +57,15 @@ mod tests {
     #[test]
     fn the_start_and_the_end_are_kept_also_after_a_truncation() {
         let (log, mut hole_end) = (tempfile::NamedTempFile::new().unwrap(), HEAD);
-        let file = log.as_file();
+        let (file, appender) = (log.as_file(), Appender::open(log.path(), |_| true).unwrap());
         let places = [HEAD - 1, HEAD, HEAD + 2 * STEP - 1, HEAD + 2 * STEP, HEAD + 2 * STEP + TAIL];
         for _ in 0..2 {
             file.set_len(0).unwrap();
-            trim(log.path(), &mut hole_end).unwrap();
+            trim(&appender, &mut hole_end).unwrap();
             for place in places {
                 file.write_all_at(b"x", place).unwrap();
             }
-            trim(log.path(), &mut hole_end).unwrap();
+            trim(&appender, &mut hole_end).unwrap();
             let kept = places.map(|place| {
                 let mut byte = [0];
                 file.read_exact_at(&mut byte, place).unwrap();

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, Timestamp};
+use super::{Bytes, Site, Timestamp};
 
 /// How much something matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -47,6 +47,8 @@ pub enum AlertKind {
     Died,
     /// A device or host can no longer be read.
     Collector,
+    /// A job is alive, but its steps have stopped.
+    Stalled,
 }
 
 impl AlertKind {
@@ -61,6 +63,7 @@ impl AlertKind {
             Self::Oom => "oom",
             Self::Died => "died",
             Self::Collector => "collector",
+            Self::Stalled => "stalled",
         }
     }
 }
@@ -102,4 +105,10 @@ pub struct Alert {
     pub seconds_to_limit: Option<f64>,
     /// From 0 (none) to 1.
     pub fragmentation: Option<f64>,
+    /// What holds the memory that leaks, if a census has found it.
+    #[serde(default)]
+    pub holder: Option<String>,
+    /// The line that keeps it.
+    #[serde(default)]
+    pub(crate) site: Option<Site>,
 }

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 /// A size. It has no `Default`, so that a missing figure cannot turn into 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Bytes(pub u64);
 
@@ -64,23 +64,30 @@ impl fmt::Display for Bytes {
     }
 }
 
+impl Bytes {
+    /// The size of a unit such as `GiB`, `gb` or `G`. Every unit is binary, whatever its spelling.
+    pub(crate) fn of_unit(unit: &str) -> Option<Self> {
+        let unit = unit.trim().to_ascii_lowercase();
+        let power = match unit.as_bytes() {
+            b"" | b"b" | b"bytes" => 0,
+            [prefix] | [prefix, b'b' | b'i'] | [prefix, b'i', b'b'] => {
+                1 + b"kmgtpe".iter().position(|known| known == prefix)?
+            }
+            _ => return None,
+        };
+        Some(Self(1 << (10 * power)))
+    }
+}
+
 impl FromStr for Bytes {
     type Err = String;
 
     /// Reads `70GiB`, `70 gb`, `6000M` or a bare count of bytes. Every unit is binary.
     fn from_str(text: &str) -> Result<Self, String> {
         let hint = "write a size such as 512MiB or 70GiB";
-        let (number, unit) = super::text::split_number(text).map_err(|why| format!("{why}; {hint}"))?;
-        let shift = match unit.to_ascii_lowercase().as_str() {
-            "" | "b" | "bytes" => 0,
-            "k" | "kb" | "ki" | "kib" => 10,
-            "m" | "mb" | "mi" | "mib" => 20,
-            "g" | "gb" | "gi" | "gib" => 30,
-            "t" | "tb" | "ti" | "tib" => 40,
-            "p" | "pb" | "pi" | "pib" => 50,
-            _ => return Err(format!("`{unit}` is not a size unit; {hint}")),
-        };
-        let size = number * (1_u64 << shift) as f64;
+        let (number, unit) = super::number::split_number(text).map_err(|why| format!("{why}; {hint}"))?;
+        let unit = Self::of_unit(unit).ok_or_else(|| format!("`{unit}` is not a size unit; {hint}"))?;
+        let size = number * unit.as_f64();
         if size >= (1_u64 << 62) as f64 {
             return Err(format!("`{}` is larger than any memory; {hint}", text.trim()));
         }

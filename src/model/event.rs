@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use serde_json::{Map, Value};
-
-use super::{Bytes, Extras, Origin, Reading, Severity, Timestamp};
+use super::{
+    Body, Breakdown, Bytes, Census, CleanupLevel, CleanupOutcome, Extras, Failure, Health, HealthChange,
+    Origin, PhaseMark, Reading, Severity, Stall, Timestamp,
+};
 
 /// A record's `event_type`. The set is open.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -29,11 +30,23 @@ pub enum EventKind {
     AlertCleared,
     /// A process that the recorder watched has ended without stopping cleanly.
     Died,
+    /// A job ended with an error that is not about memory. The Python package would count an `error` as an OOM.
+    Failed,
+    /// A warning about the recording itself, or with no context, the end of one.
+    Notice,
+    /// What holds a process's memory.
+    Census,
+    /// What a training job's memory is made of.
+    Breakdown,
+    /// A process has not stepped for a while, or has gone on after that.
+    Stall,
+    /// The summary of a PyTorch memory snapshot.
+    Snapshot,
     Other(Arc<str>),
 }
 
 impl EventKind {
-    const KNOWN: [Self; 17] = [
+    const KNOWN: [Self; 23] = [
         Self::Sample,
         Self::PhaseEnter,
         Self::PhaseExit,
@@ -51,6 +64,12 @@ impl EventKind {
         Self::CollectorRecovered,
         Self::AlertCleared,
         Self::Died,
+        Self::Failed,
+        Self::Notice,
+        Self::Census,
+        Self::Breakdown,
+        Self::Stall,
+        Self::Snapshot,
     ];
 
     pub fn from_name(name: &str) -> Self {
@@ -80,7 +99,35 @@ impl EventKind {
             Self::PhaseExit => "phase_exit",
             Self::AlertCleared => "alert_cleared",
             Self::Died => "died",
+            Self::Failed => "failed",
+            Self::Notice => "notice",
+            Self::Census => "census",
+            Self::Breakdown => "breakdown",
+            Self::Stall => "stall",
+            Self::Snapshot => "memory_snapshot",
             Self::Other(name) => name,
+        }
+    }
+
+    /// The severity that its type alone gives an event.
+    pub fn severity(&self) -> Option<Severity> {
+        match self {
+            Self::Warning => Some(Severity::Warning),
+            Self::Critical | Self::Error | Self::Died => Some(Severity::Critical),
+            _ => None,
+        }
+    }
+
+    /// The body of an event of which only the type is known.
+    pub fn empty_body(&self) -> Body {
+        let health = |health| Body::Health(Arc::new(HealthChange { health, ..HealthChange::default() }));
+        match self {
+            Self::Sample | Self::LimitSample => Body::Sample,
+            Self::Died | Self::Failed => Body::Failure(Arc::default()),
+            Self::CollectorDegraded => health(Health::Unhealthy),
+            Self::CollectorRecovered => health(Health::Healthy),
+            Self::Stop => Body::Stop { exit_status: None },
+            _ => Body::Other,
         }
     }
 
@@ -102,45 +149,31 @@ impl EventKind {
     pub fn is_routine(&self) -> bool {
         match self {
             Self::Warning | Self::Critical => false,
-            Self::PhaseEnter | Self::PhaseExit | Self::Other(_) => true,
+            Self::PhaseEnter
+            | Self::PhaseExit
+            | Self::Census
+            | Self::Breakdown
+            | Self::Stall
+            | Self::Other(_) => true,
             _ => self.is_measurement(),
         }
     }
 }
 
-/// A record's `metadata`: the text of a valid JSON object, parsed only when someone looks.
+/// A record's `metadata` as it was read, carried along so that an export loses nothing.
+/// Only `format` looks inside, and a test holds the other modules to that. They use [`Body`].
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Metadata(Option<Arc<str>>);
 
 impl Metadata {
     /// Keeps `json`, which must be an object that `serde_json` reads.
-    pub fn from_json(json: Arc<str>) -> Self {
+    pub fn from_stored_json(json: Arc<str>) -> Self {
         Self(Some(json))
     }
 
-    /// Keeps `object`, as made by `serde_json::json!`.
-    pub fn from_value(object: &Value) -> Self {
-        Self(object.is_object().then(|| object.to_string().into()))
-    }
-
-    pub fn as_json(&self) -> &str {
+    pub fn stored_json(&self) -> &str {
         self.0.as_deref().unwrap_or("{}")
     }
-
-    /// Parses the object. Too slow for every sample.
-    pub fn parse(&self) -> Map<String, Value> {
-        serde_json::from_str(self.as_json()).unwrap_or_default()
-    }
-}
-
-/// What pairs a phase's two events. The full `phase_scope` stays in the metadata.
-#[derive(Clone, Debug, PartialEq)]
-pub struct PhaseMark {
-    /// Names from the outermost inwards, joined by ` / `.
-    pub path: Arc<str>,
-    pub depth: u32,
-    /// The [`stable_hash`] of the `scope_id`, so that pairing allocates nothing.
-    pub scope: u64,
 }
 
 /// FNV-1a. It is the same in every release, so it may go into what is stored.
@@ -162,8 +195,7 @@ pub struct Event {
     pub(crate) context: Option<Arc<str>>,
     pub(crate) metadata: Metadata,
     pub(crate) extras: Option<Arc<Extras>>,
-    /// Set on a well-formed `phase_enter` or `phase_exit`.
-    pub(crate) phase: Option<PhaseMark>,
+    pub(crate) body: Body,
     /// Set on an alert: by its type, or by `metadata.severity`.
     pub(crate) severity: Option<Severity>,
 }
@@ -171,23 +203,32 @@ pub struct Event {
 impl Event {
     /// An event with no counters, text or metadata.
     pub(crate) fn new(time: Timestamp, kind: EventKind, origin: Arc<Origin>) -> Self {
-        let severity = match kind {
-            EventKind::Warning => Some(Severity::Warning),
-            EventKind::Critical | EventKind::Error | EventKind::Died => Some(Severity::Critical),
-            _ => None,
-        };
         Self {
             time,
-            kind,
             origin,
             reading: Reading::default(),
             change: None,
             context: None,
             metadata: Metadata::default(),
             extras: None,
-            phase: None,
-            severity,
+            body: kind.empty_body(),
+            severity: kind.severity(),
+            kind,
         }
+    }
+
+    /// An OOM if `kind` is `Error`, and else a `Died` or `Failed` event.
+    pub(crate) fn failed(
+        time: Timestamp,
+        kind: EventKind,
+        origin: Arc<Origin>,
+        mut failure: Failure,
+    ) -> Self {
+        if kind == EventKind::Error {
+            // Without one, it would not be read back as an OOM.
+            failure.trigger.get_or_insert_with(|| "out_of_memory".to_owned());
+        }
+        Self::new(time, kind, origin).with_body(Body::Failure(Arc::new(failure)))
     }
 
     #[must_use]
@@ -212,8 +253,8 @@ impl Event {
     }
 
     #[must_use]
-    pub(crate) fn with_metadata(self, object: &Value) -> Self {
-        Self { metadata: Metadata::from_value(object), ..self }
+    pub(crate) fn with_body(self, body: Body) -> Self {
+        Self { body, ..self }
     }
 
     /// When it happened.
@@ -252,13 +293,79 @@ impl Event {
         self.reading.limit(self.extras.as_ref().and_then(|extras| extras.cap))
     }
 
+    /// [`Reading::pressing`], and the memory that is set aside beyond it.
+    pub(crate) fn taken(&self) -> Option<Bytes> {
+        let set_aside = self.extras.as_ref().and_then(|extras| extras.set_aside);
+        Some(self.reading.pressing()?.saturating_add(set_aside.unwrap_or(Bytes(0))))
+    }
+
+    /// A later notice on the same topic replaces this one.
+    pub(crate) fn notice(time: Timestamp, origin: Arc<Origin>, topic: &str, text: Option<String>) -> Self {
+        let event = Self::new(time, EventKind::Notice, origin);
+        let event = text.into_iter().fold(event, Self::with_context);
+        event.with_body(Body::Notice { topic: topic.into() })
+    }
+
+    pub(crate) fn of_census(time: Timestamp, origin: Arc<Origin>, census: Arc<Census>) -> Self {
+        let growing =
+            census.growth.as_ref().map(|growth| growth.holder.name.as_deref().unwrap_or("native memory"));
+        let context = match (growing, census.largest().first()) {
+            (Some(name), _) => format!("Census of pid {}: {name} grows", census.pid),
+            (None, Some(row)) => format!("Census of pid {}: {} holds {}", census.pid, row.name, row.bytes),
+            (None, None) => format!("Census of pid {}", census.pid),
+        };
+        Self::new(time, EventKind::Census, origin).with_context(context).with_body(Body::Census(census))
+    }
+
+    pub(crate) fn of_breakdown(time: Timestamp, origin: Arc<Origin>, breakdown: Breakdown) -> Self {
+        let context = format!("Breakdown after step {}: {}", breakdown.step, breakdown.batch_summary());
+        let event = Self::new(time, EventKind::Breakdown, origin).with_context(context);
+        event.with_body(Body::Breakdown(Arc::new(breakdown)))
+    }
+
+    pub(crate) fn of_stall(time: Timestamp, origin: Arc<Origin>, stall: Stall) -> Self {
+        let context = match (&stall.reason, &stall.site) {
+            _ if stall.is_over => format!("The pause after step {} is over", stall.step),
+            (Some(reason), _) => format!("No step since step {}: {reason}", stall.step),
+            (None, Some(site)) => format!("No step since step {}: waiting at {site}", stall.step),
+            (None, None) => format!("No step since step {}", stall.step),
+        };
+        Self::new(time, EventKind::Stall, origin)
+            .with_context(context)
+            .with_body(Body::Stall(Arc::new(stall)))
+    }
+
+    /// How many steps its process had ended, where it says.
+    pub(crate) fn step(&self) -> Option<u64> {
+        self.extras.as_ref()?.step
+    }
+
+    pub(crate) fn phase(&self) -> Option<&PhaseMark> {
+        if let Body::Phase(mark) = &self.body { Some(mark) } else { None }
+    }
+
+    pub(crate) fn failure(&self) -> Option<&Failure> {
+        if let Body::Failure(failure) = &self.body { Some(failure) } else { None }
+    }
+
     /// Whether it reports running out of memory.
     pub(crate) fn is_oom(&self) -> bool {
-        self.kind == EventKind::Error && {
-            let metadata = self.metadata.parse();
-            ["oom_reason", "oom_dump_path"]
-                .iter()
-                .any(|key| metadata.get(*key).is_some_and(|value| !value.is_null()))
-        }
+        self.kind == EventKind::Error && self.failure().is_some()
+    }
+}
+
+impl CleanupOutcome {
+    /// The `cleanup` event that records it. `why` is such as `over the maximum`.
+    pub fn event(
+        &self,
+        time: Timestamp,
+        origin: Arc<Origin>,
+        level: CleanupLevel,
+        why: Option<&str>,
+    ) -> Event {
+        let why = why.map(|why| format!(" ({why})")).unwrap_or_default();
+        Event::new(time, EventKind::Cleanup, origin)
+            .with_context(format!("Performed {} memory cleanup{why}: {}", level.name(), self.summary()))
+            .with_body(Body::Cleanup(Arc::new(self.clone())))
     }
 }

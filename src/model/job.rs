@@ -7,7 +7,7 @@ use std::process::ExitStatus;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
-use super::Bytes;
+use super::{Bytes, Process};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -120,4 +120,50 @@ pub struct JobView {
     pub state: JobState,
     /// What the user should know about the probe, such as why none has connected.
     pub note: Option<String>,
+    /// Whether the dashboard shows this run and nothing else.
+    pub is_alone: bool,
+    /// Whether its recording has stopped while it ran.
+    pub is_recording_off: bool,
+    pub input: JobInput,
+    /// What it has printed since its last newline, such as a prompt.
+    pub open_line: String,
+}
+
+impl JobView {
+    pub fn new(id: &str, command: &str, state: JobState) -> Self {
+        Self {
+            id: id.to_owned(),
+            command: command.to_owned(),
+            state,
+            note: None,
+            is_alone: false,
+            is_recording_off: false,
+            input: JobInput::Closed,
+            open_line: String::new(),
+        }
+    }
+
+    /// Whether its prompt asks for something that must not be shown or kept.
+    pub fn asks_for_secret(&self) -> bool {
+        self.open_line.split(|character: char| !character.is_alphanumeric()).any(Process::names_secret)
+    }
+}
+
+/// Whether a dashboard can give a job input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JobInput {
+    Closed,
+    Open,
+    /// It has stopped until it gets some.
+    Awaited,
+}
+
+/// What the user gives a job as input.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Typed {
+    /// A secret is left out of the job's output.
+    Line { text: String, is_secret: bool },
+    /// The end of its input, for good.
+    End,
 }

@@ -63,7 +63,7 @@ impl FromStr for Level {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let hint = "write a share such as 85% or a size such as 70GiB";
-        let (number, unit) = super::text::split_number(text).map_err(|why| format!("{why}; {hint}"))?;
+        let (number, unit) = super::number::split_number(text).map_err(|why| format!("{why}; {hint}"))?;
         match unit {
             _ if number == 0.0 => Err(format!("a level of 0 would always fire; {hint}")),
             "" | "%" if number > 100.0 => Err(format!("{number} % is more than the whole limit; {hint}")),

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use super::{Identity, SessionSummary};
+use super::{Extras, Identity, LimitKind, Memory, Pool, SessionSummary};
 
 /// A series' place in the store: one memory, as one session saw it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SeriesId(pub usize);
+
+/// The id of one `run` command, as `runs` lists it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RunId(pub Arc<str>);
 
 /// Which session a record belongs to.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -29,29 +31,20 @@ impl SessionId {
     }
 }
 
-/// What a series is to the user.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Pool {
-    /// What is being tracked: an accelerator, or the CPU fallback. Recorded as `sample`.
-    #[default]
-    Device,
-    /// The tighter of cgroup and RAM, watched beside the devices. Recorded as `limit_sample`.
-    Host,
-    /// `/dev/shm`, likewise.
-    Shm,
-}
-
 /// One memory.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Device {
-    /// The record's `device_id`: an index, or -1 for the CPU and the host's other limits.
+    /// The record's `device_id`: the driver's index for a card, and below zero for the host's memory.
     pub id: i32,
-    pub pool: Pool,
+    pub memory: Memory,
+    /// The job's own number for the card, where `CUDA_VISIBLE_DEVICES` or the like makes it differ.
+    pub local_index: Option<u16>,
     /// `metadata.backend`: `cuda`, `rocm`, `xpu`, `tpu`, `mps`, `cpu` … Empty if unknown.
     pub backend: String,
     /// A short name that replaces `backend:id`, such as `mig:0.1`, `cgroup` or `pid 4242`.
     pub label: Option<String>,
+    /// For a MIG slice, the index of its card.
+    pub slice_of: Option<i32>,
     /// The product, such as `NVIDIA H100 80GB HBM3`.
     pub name: Option<String>,
     pub uuid: Option<String>,
@@ -64,32 +57,47 @@ pub struct Device {
 impl Device {
     /// Whether it is the host's own memory, or one of its limits, rather than an accelerator.
     pub fn is_host(&self) -> bool {
-        self.id < 0
+        self.memory != Memory::Device
+    }
+
+    /// Records and metrics give a slice's card only in its label, `mig:CARD.SLICE`.
+    pub fn card_in_label(label: &str) -> Option<i32> {
+        label.strip_prefix("mig:")?.split('.').next()?.parse().ok()
     }
 
     /// The index of the card that a MIG slice is part of; for any other device, its own.
     pub fn card(&self) -> i32 {
-        let card = self
-            .label
-            .as_deref()
-            .and_then(|label| label.strip_prefix("mig:")?.split('.').next()?.parse().ok());
-        card.unwrap_or(self.id)
+        self.slice_of.unwrap_or(self.id)
     }
 
     /// What sets the limit, as a sentence would say it.
-    pub fn limit_name(&self) -> Option<&str> {
-        self.limit_source.as_deref().map(|source| if source == "ram" { "RAM" } else { source })
+    pub fn limit_name(&self, extras: &Extras) -> Option<String> {
+        let source = self.limit_source.as_deref().map(|source| if source == "ram" { "RAM" } else { source });
+        let name = extras.limit_kind.and_then(LimitKind::name).or(source)?;
+        let has_swap = self.memory == Memory::Tree && extras.swap_limit.is_some();
+        Some(if has_swap { format!("{name} + swap") } else { name.to_owned() })
+    }
+
+    /// What holds the memory that is set aside on it.
+    pub fn set_aside_for(&self) -> &'static str {
+        if self.backend == "tpu" { "programs" } else { "private pools" }
+    }
+
+    /// What the job calls the card, where that is not its label.
+    pub fn own_name(&self) -> Option<String> {
+        Some(format!("the job's {}:{}", self.backend, self.local_index?))
     }
 
     /// The short name: `cuda:3`, `cpu`, `shm`.
     pub fn label(&self) -> String {
-        match (&self.label, self.pool) {
+        match (&self.label, self.memory) {
             (Some(label), _) => label.clone(),
-            (None, Pool::Host) => "host".to_owned(),
-            (None, Pool::Shm) => "shm".to_owned(),
-            (None, Pool::Device) if self.is_host() => "cpu".to_owned(),
-            (None, Pool::Device) if self.backend.is_empty() => format!("device:{}", self.id),
-            (None, Pool::Device) => format!("{}:{}", self.backend, self.id),
+            (None, Memory::Host) => "host".to_owned(),
+            (None, Memory::Shm) => "shm".to_owned(),
+            (None, Memory::AddressSpace) => "address space".to_owned(),
+            (None, Memory::Tree | Memory::Cpu) => "cpu".to_owned(),
+            (None, Memory::Device) if self.backend.is_empty() => format!("device:{}", self.id),
+            (None, Memory::Device) => format!("{}:{}", self.backend, self.id),
         }
     }
 }
@@ -103,6 +111,8 @@ pub struct Origin {
     /// -1 where the record does not say.
     pub pid: i64,
     pub identity: Identity,
+    /// The `run` command that recorded it. Other sources and the first release's records have none.
+    pub run: Option<RunId>,
     pub device: Device,
     /// Ours begin with `stormlog_tui.`.
     pub collector: String,
@@ -111,6 +121,11 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// A record names its framework only as part of its collector.
+    pub fn is_from_jax(&self) -> bool {
+        self.collector.contains("jax")
+    }
+
     /// The origin of what `collector` measures on `device` during `session`.
     pub fn new(session: &SessionSummary, device: Device, collector: &str, interval: Duration) -> Self {
         Self {
@@ -118,6 +133,7 @@ impl Origin {
             host: session.host.clone(),
             pid: session.pid,
             identity: session.identity.clone(),
+            run: None,
             device,
             collector: collector.to_owned(),
             interval,
@@ -129,9 +145,19 @@ impl Origin {
         self.collector.starts_with("stormlog_tui.")
     }
 
+    /// Whether the records were made from another tool's file.
+    pub fn is_import(&self) -> bool {
+        self.collector.starts_with("import.")
+    }
+
+    /// What tells its run from others. The recorders of one job share the job's id.
+    pub fn run_name(&self) -> Option<&str> {
+        self.identity.job_id.as_deref().or(self.run.as_ref().map(|run| &*run.0))
+    }
+
     /// What sentences call the series: `rank 3` in a distributed job, else the device.
     pub fn subject(&self) -> String {
-        match (self.identity.world_size, self.device.pool) {
+        match (self.identity.world_size, self.device.memory.pool()) {
             (..=1, _) => self.device.label(),
             (_, Pool::Device) => format!("rank {}", self.identity.rank),
             _ => format!("{} on {}", self.device.label(), self.host),

@@ -1,10 +1,55 @@
-//! The two events that open and close a phase, as the Python package writes them.
+//! A phase of a job. `format` makes the two events that open and close it.
 
-use std::sync::Arc;
+use std::borrow::Cow;
 
-use serde_json::{Value, json};
+/// The probe's name for steps that are too fast to record one by one. It is stored, so it stays.
+const STEP_GROUP: &str = "step group";
 
-use super::{Event, EventKind, Origin, PhaseMark, Timestamp, stable_hash};
+const STEP: &str = "step";
+/// The phase of an error that came before any step, while a model was made or moved to its device.
+pub const BUILDING_PHASE: &str = "building the model";
+
+/// What follows the probe's name for a step in a path: nothing, or such as ` / forward`.
+fn after_step(path: &str) -> Option<&str> {
+    let rest = path.strip_prefix(STEP_GROUP).or_else(|| path.strip_prefix(STEP))?;
+    (rest.is_empty() || rest.starts_with(" / ")).then_some(rest)
+}
+
+/// Whether it is a whole step, or a group of them.
+pub fn is_step(path: &str) -> bool {
+    after_step(path) == Some("")
+}
+
+/// `step / forward` for `step group / forward`.
+pub fn ungrouped(path: &str) -> String {
+    after_step(path).map_or_else(|| path.to_owned(), |inner| format!("{STEP}{inner}"))
+}
+
+/// `forward` for `step / forward`.
+pub fn step_part(path: &str) -> Option<&str> {
+    after_step(path)?.strip_prefix(" / ")
+}
+
+/// What people are shown for a phase's path. `steps` are the first and the last that it may be of.
+pub fn phase_label(path: &str, steps: Option<(u64, u64)>) -> Cow<'_, str> {
+    match (after_step(path), steps) {
+        (Some(inner), None) if path.starts_with(STEP_GROUP) => format!("steps{inner}").into(),
+        (Some(inner), Some((first, last))) if first >= last => format!("step {last}{inner}").into(),
+        (Some(inner), Some((first, last))) => format!("steps {first}–{last}{inner}").into(),
+        _ => path.into(),
+    }
+}
+
+/// ` in step 12 / forward` or ` in train at step 12`, to go into a sentence. Empty if neither is known.
+pub fn in_phase(path: Option<&str>, steps: Option<(u64, u64)>) -> String {
+    let at_step = steps.map(|(_, last)| format!(" at step {last}")).unwrap_or_default();
+    match path {
+        Some(BUILDING_PHASE) => format!(" while {BUILDING_PHASE}"),
+        Some(path) if after_step(path).is_some() => format!(" in {}", phase_label(path, steps)),
+        Some(path) => format!(" in {path}{at_step}"),
+        None => at_step,
+    }
+}
 
 /// One pass through a phase.
 #[derive(Clone, Debug)]
@@ -16,42 +61,13 @@ pub struct PhaseScope {
     pub parent: Option<u64>,
     pub thread_id: u64,
     pub thread_name: String,
-    pub attributes: Option<Value>,
+    /// The job's own values, which are stored and never read.
+    pub attributes: Option<serde_json::Value>,
 }
 
-impl PhaseScope {
-    pub fn enter(&self, time: Timestamp, origin: &Arc<Origin>) -> Event {
-        self.event(EventKind::PhaseEnter, self.id, time, origin)
-    }
-
-    /// `sequence` is the session's next sequence number.
-    pub fn exit(&self, sequence: u64, time: Timestamp, origin: &Arc<Origin>) -> Event {
-        self.event(EventKind::PhaseExit, sequence, time, origin)
-    }
-
-    fn event(&self, kind: EventKind, sequence: u64, time: Timestamp, origin: &Arc<Origin>) -> Event {
-        let (action, verb) =
-            if kind == EventKind::PhaseEnter { ("enter", "entered") } else { ("exit", "exited") };
-        let scope_id = |id: u64| format!("{}:{id}", origin.session.name().unwrap_or_default());
-        let mut scope = json!({
-            "action": action,
-            "name": self.path.last(),
-            "path": self.path,
-            "depth": self.path.len(),
-            "scope_id": scope_id(self.id),
-            "parent_scope_id": self.parent.map(scope_id),
-            "thread_id": self.thread_id,
-            "thread_name": self.thread_name,
-            "sequence": sequence,
-        });
-        if let Some(attributes) = &self.attributes {
-            scope["attributes"] = attributes.clone();
-        }
-        let path = self.path.join(" / ");
-        let event = Event::new(time, kind, Arc::clone(origin))
-            .with_context(format!("Phase {verb}: {path}"))
-            .with_metadata(&json!({ "phase_scope": scope }));
-        let scope = stable_hash(scope_id(self.id).as_bytes());
-        Event { phase: Some(PhaseMark { path: path.into(), depth: self.path.len() as u32, scope }), ..event }
-    }
+#[test]
+fn only_the_probe_s_group_of_steps_is_shown_by_another_name() {
+    assert_eq!(phase_label("step group / optimizer", None), "steps / optimizer");
+    assert_eq!(phase_label("step group", Some((120, 128))), "steps 120–128");
+    assert_eq!(phase_label("step grouping", Some((120, 128))), "step grouping");
 }

@@ -47,13 +47,28 @@ impl Reading {
 /// What a source knows beyond the record's counters. Stored under `metadata.stormlog_tui`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Extras {
     /// The allocator's own limit, such as JAX's pool or PyTorch's memory fraction.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cap: Option<Bytes>,
-    /// The most that was allocated since the previous sample, where the allocator tells.
+    /// The most that was allocated since the previous sample, where the allocator or the kernel tells.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interval_peak: Option<Bytes>,
+    /// Host memory that has been moved to swap, and how much can be. A process tree's counters and
+    /// limit include these, and the host's do not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub swapped: Option<Bytes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub swap_limit: Option<Bytes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit_kind: Option<LimitKind>,
+    /// The job's cgroup has `memory.oom.group=1`, so an OOM kill ends its recorder too.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub oom_group: bool,
+    /// The recorder has passed a SIGTERM on to the job lately, after which a SIGKILL is usual.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub terminating: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub largest_free: Option<Bytes>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -63,6 +78,9 @@ pub struct Extras {
     /// Cache flushes forced by a failed device allocation, since the job began.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retries: Option<u64>,
+    /// How many steps the process had ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<u64>,
     /// The share of time that the device computed, from 0 to 100.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub busy_percent: Option<u32>,
@@ -72,9 +90,93 @@ pub struct Extras {
     pub watts: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub watts_limit: Option<u32>,
+    /// Not allocated, and not to be had either: a TPU's `bytes_reserved`, or what is free in the
+    /// private pools of CUDA graphs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub set_aside: Option<Bytes>,
+    /// The host memory that the process has pinned, and the part of it that no tensor uses.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pinned: Option<Bytes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pinned_cached: Option<Bytes>,
+    /// The allocator's cache, where its counters are left out since they include unmapped memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cached: Option<Bytes>,
+    /// What is held on a card by processes that work on other cards.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub other_ranks: Option<Bytes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub non_process: Option<NonProcess>,
+    /// PyTorch's setting of this name is on.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub expandable_segments: bool,
+    /// The figure is a highest-so-far, which only ever climbs and so says nothing of a leak.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub peak_counter: bool,
     /// The counters are estimates or bounds, and are shown with `≈`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub approximate: bool,
+}
+
+/// A limit on host memory that is neither the RAM's size nor the one at which a cgroup is killed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LimitKind {
+    MemoryHigh,
+    /// `RLIMIT_AS`.
+    AddressSpace,
+    /// `RLIMIT_DATA`.
+    Data,
+    /// One that a later release wrote.
+    #[serde(other)]
+    Other,
+}
+
+impl LimitKind {
+    /// What the user sets it with.
+    pub fn name(self) -> Option<&'static str> {
+        match self {
+            Self::MemoryHigh => Some("memory.high"),
+            Self::AddressSpace => Some("ulimit -v"),
+            Self::Data => Some("ulimit -d"),
+            Self::Other => None,
+        }
+    }
+}
+
+/// The largest part of the host's memory in use that belongs to no process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NonProcess {
+    pub kind: NonProcessKind,
+    pub bytes: Bytes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NonProcessKind {
+    Tmpfs,
+    HugePages,
+    Kernel,
+    ZfsCache,
+    /// What `/proc/meminfo` has no line for.
+    Unlisted,
+    /// One that a later release wrote.
+    #[serde(other)]
+    Other,
+}
+
+impl NonProcessKind {
+    /// It follows "2 GiB is".
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Tmpfs => "files in a tmpfs, such as /dev/shm or /tmp",
+            Self::HugePages => "reserved huge pages",
+            Self::Kernel => "the kernel's own tables and buffers",
+            Self::ZfsCache => "ZFS's cache",
+            Self::Unlisted => "taken by drivers",
+            Self::Other => "outside any process",
+        }
+    }
 }
 
 /// A fixed scale of how full a memory is. It colours bars and raises nothing.

@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Timestamp;
 
+const OUR_SOURCE: &str = "stormlog_tui";
+
 /// A process's place in a distributed job.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
@@ -38,8 +40,15 @@ impl Identity {
         let text =
             |name: &str| variable(name).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
         let number = |name: &str| text(name)?.parse::<u32>().ok();
-        let job_id = text("TORCHELASTIC_RUN_ID").or_else(|| text("SLURM_JOB_ID"));
-        let ranks = Self::LAUNCHERS.iter().find_map(|[rank, local_rank, world_size]| {
+        // `none` is torchrun's default.
+        let job_id = text("TORCHELASTIC_RUN_ID").filter(|id| id != "none").or_else(|| text("SLURM_JOB_ID"));
+        // A batch script has the variables of task 0, but only `srun` starts tasks, and numbers a step.
+        let is_batch_script = number("SLURM_PROCID") == Some(0)
+            && text("SLURM_JOB_ID").is_some()
+            && text("SLURM_STEP_ID").or_else(|| text("SLURM_STEPID")).is_none();
+        let mut launchers =
+            Self::LAUNCHERS.iter().filter(|[rank, ..]| !is_batch_script || *rank != "SLURM_PROCID");
+        let ranks = launchers.find_map(|[rank, local_rank, world_size]| {
             let (rank, world_size) = (number(rank)?, number(world_size)?);
             let local_rank = number(local_rank).filter(|&local| local < world_size).unwrap_or(rank);
             (rank < world_size).then_some((rank, local_rank, world_size))
@@ -118,8 +127,12 @@ impl SessionSummary {
             host: host.to_owned(),
             pid,
             identity,
-            source: "stormlog_tui".to_owned(),
+            source: OUR_SOURCE.to_owned(),
         }
+    }
+
+    pub(crate) fn is_ours(&self) -> bool {
+        self.source == OUR_SOURCE
     }
 }
 

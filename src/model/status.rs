@@ -2,6 +2,24 @@
 
 use serde::{Deserialize, Serialize};
 
+/// A warning or notice whose topic holds this tells of figures that are missing, which makes the
+/// verdict `unknown`. A topic passes unchanged through recordings and ssh.
+pub const UNSEEN_TOPIC: &str = "unseen:";
+
+/// What a reader knows about the writer of a session that has no stop.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Writer {
+    #[default]
+    Unknown,
+    /// It holds its sink's lock.
+    Alive,
+    Gone,
+    /// The lock is free, but it ran on another host, whose locks may not show here.
+    ProbablyGone,
+    /// The records are a copy, such as a bundle's, and end where it was made.
+    Copied,
+}
+
 /// How a source is doing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use textwrap::core::Word;
+use textwrap::{Options, WordSeparator, WordSplitter};
 use unicode_width::UnicodeWidthChar;
 
 use super::Bytes;
@@ -12,7 +14,7 @@ pub const UNKNOWN: &str = "n/a";
 
 /// Makes outside text safe for one line of a terminal. Everything shown or printed passes here.
 pub fn clean(text: &str) -> Cow<'_, str> {
-    if !text.chars().any(moves_the_cursor) {
+    if is_plain(text) || !text.chars().any(moves_the_cursor) {
         return Cow::Borrowed(text);
     }
     let replace = |character: char| match character {
@@ -21,6 +23,11 @@ pub fn clean(text: &str) -> Cow<'_, str> {
         _ => character,
     };
     Cow::Owned(text.chars().map(replace).collect())
+}
+
+/// Whether it is all printable ASCII, as most text is.
+fn is_plain(text: &str) -> bool {
+    text.bytes().all(|byte| (b' '..=b'~').contains(&byte))
 }
 
 /// Control characters, line separators and the marks that reverse the direction of writing.
@@ -37,8 +44,9 @@ pub fn ascii(text: &str) -> Cow<'_, str> {
 pub fn nearest_ascii(character: char) -> char {
     match character {
         _ if character.is_ascii() => character,
-        '─' | '–' | '╌' | '▃' | '▄' => '-',
+        '─' | '–' | '╌' | '▃' | '▄' | '\u{2801}'..='\u{28ff}' => '-',
         '━' | '▪' | '▒' | '▅' | '▆' => '=',
+        '░' => ':',
         '│' | '┤' | '┊' | '┃' | '‖' | '▏' => '|',
         '╭' | '╮' | '╰' | '╯' | '├' | '┴' | '✓' => '+',
         '└' => '`',
@@ -67,42 +75,57 @@ pub fn cells(character: char) -> u16 {
 
 /// The cells that text takes once it is cleaned.
 pub fn width(text: &str) -> usize {
+    if is_plain(text) {
+        return text.len();
+    }
     clean(text).chars().map(|character| usize::from(cells(character))).sum()
+}
+
+/// As much of the start of clean text as fits. A figure is kept whole, with its unit, or not at all.
+pub fn start_within(text: &str, room: usize) -> &str {
+    let mut used = 0;
+    let is_over = |(_, character): &(usize, char)| {
+        used += usize::from(cells(*character));
+        used > room
+    };
+    let Some((end, _)) = text.char_indices().find(is_over) else { return text };
+    let mut start = 0;
+    for word in words(text) {
+        let is_figure =
+            word.trim_start_matches(['≈', '+', '-', '(']).starts_with(|first: char| first.is_ascii_digit());
+        if is_figure && (start..start + word.len()).contains(&end) && word.len() < 20 {
+            return &text[..start];
+        }
+        start += word.len() + word.whitespace.len();
+    }
+    &text[..end]
 }
 
 /// Breaks text into lines of at most `room` cells, between words where it can.
 pub fn wrap(text: &str, room: usize) -> Vec<String> {
-    let (mut lines, mut used) = (vec![String::new()], 0);
-    for word in words(&clean(text)) {
-        let fits = |used: usize| used + width(word.trim_end()) <= room;
-        let mut fresh = used > 0 && !fits(used) && fits(0);
-        for character in word.chars() {
-            let cells = usize::from(cells(character));
-            if std::mem::take(&mut fresh) || used > 0 && used + cells > room && character != ' ' {
-                lines.push(String::new());
-                used = 0;
-            }
-            lines.last_mut().into_iter().for_each(|line| line.push(character));
-            used += cells;
-        }
-    }
-    lines.iter().map(|line| line.trim_end().to_owned()).collect()
+    let options = Options::new(room)
+        .word_separator(WordSeparator::Custom(words))
+        .word_splitter(WordSplitter::NoHyphenation);
+    textwrap::wrap(&clean(text), options).into_iter().map(Cow::into_owned).collect()
 }
 
-/// Each word with its space. A figure and its unit are one word.
-fn words(mut text: &str) -> impl Iterator<Item = &str> {
+/// Each word with its spaces. A figure and its unit are one word.
+fn words(mut text: &str) -> Box<dyn Iterator<Item = Word<'_>> + '_> {
     const UNITS: [&str; 11] = ["%", "B", "KiB", "MiB", "GiB", "TiB", "ms", "s", "min", "h", "d"];
-    std::iter::from_fn(move || {
+    Box::new(std::iter::from_fn(move || {
         let joins = |space: usize| {
             let unit = text[space + 1..].split(|next: char| !next.is_alphanumeric() && next != '%').next();
             text[..space].ends_with(|last: char| last.is_ascii_digit())
                 && unit.is_some_and(|unit| UNITS.contains(&unit))
         };
-        let space = text.match_indices(' ').map(|(space, _)| space).find(|&space| !joins(space));
+        let space = text
+            .match_indices(' ')
+            .map(|(space, _)| space)
+            .find(|&space| !joins(space) && !text[space + 1..].starts_with(' '));
         let word;
         (word, text) = text.split_at(space.map_or(text.len(), |space| space + 1));
-        Some(word).filter(|word| !word.is_empty())
-    })
+        Some(word).filter(|word| !word.is_empty()).map(Word::from)
+    }))
 }
 
 /// A change in size, as `+1.2 GiB`.
@@ -180,24 +203,6 @@ pub fn did_you_mean<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str
         .map(|(_, candidate)| candidate)
 }
 
-/// Splits a typed quantity such as `85,5 %` into its number and its unit.
-pub(super) fn split_number(text: &str) -> Result<(f64, &str), String> {
-    let text = text.trim();
-    let end = text.find(|c: char| !c.is_ascii_digit() && c != '.' && c != ',').unwrap_or(text.len());
-    let (digits, unit) = text.split_at(end);
-    if text.is_empty() {
-        return Err("the value is empty".to_owned());
-    }
-    if text.starts_with('-') {
-        return Err(format!("`{text}` is below zero"));
-    }
-    if digits.split_once(',').is_some_and(|(whole, rest)| whole != "0" && rest.len() == 3) {
-        return Err(format!("the comma in `{text}` could mark thousands or decimals"));
-    }
-    let number = digits.replace(',', ".").parse::<f64>().ok().filter(|number| number.is_finite());
-    Ok((number.ok_or_else(|| format!("`{text}` is not a number"))?, unit.trim()))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -210,9 +215,26 @@ mod tests {
     #[test]
     fn wrapping_breaks_between_words_and_inside_long_ones() {
         assert_eq!(wrap("one two three", 7), ["one two", "three"]);
-        assert_eq!(wrap("a /very/long/path", 6), ["a /ver", "y/long", "/path"]);
+        assert_eq!(wrap("a /very/long/path", 6), ["a", "/very/", "long/p", "ath"]);
         assert_eq!(wrap("訓練訓練", 5), ["訓練", "訓練"]);
         assert_eq!(wrap("holds 900 MiB, rank 3 died", 10), ["holds", "900 MiB,", "rank 3", "died"]);
+    }
+
+    #[test]
+    fn a_figure_is_never_cut() {
+        let starts = [3, 6, 9, 13, 14, 17, 40].map(|room| start_within("holds 74.5 GiB (94 %) now", room));
+        assert_eq!(
+            starts,
+            [
+                "hol",
+                "holds ",
+                "holds ",
+                "holds ",
+                "holds 74.5 GiB",
+                "holds 74.5 GiB ",
+                "holds 74.5 GiB (94 %) now"
+            ]
+        );
     }
 
     #[test]

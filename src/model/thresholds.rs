@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Level, Origin, Pool};
+use super::{Level, Origin};
 
 /// When alerts are raised for a device.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -115,14 +115,17 @@ impl Thresholds {
     /// The levels that were set for a series' device, in full or by its bare name.
     pub(crate) fn own(&self, origin: &Origin) -> Option<&Levels> {
         let devices = Some(&self.devices).filter(|devices| !devices.is_empty())?;
-        devices.get(&origin.threshold_key()).or_else(|| devices.get(&origin.device.label()))
+        let own = devices.get(&origin.threshold_key()).or_else(|| devices.get(&origin.device.label()));
+        // JAX and TensorFlow call any card `gpu`, and so did the first release for their jobs.
+        let is_gpu = matches!(origin.device.backend.as_str(), "cuda" | "rocm");
+        own.or_else(|| devices.get(&format!("gpu:{}", origin.device.id)).filter(|_| is_gpu))
     }
 
     /// The levels that apply to a series. A size that was chosen for the devices would mean
     /// nothing to the host's limits beside them, so those keep the default share.
     pub(crate) fn of(&self, origin: &Origin) -> Cow<'_, Levels> {
         let own = self.own(origin);
-        if own.is_some() || origin.device.pool == Pool::Device {
+        if own.is_some() || origin.device.memory.is_tracked() {
             return Cow::Borrowed(own.unwrap_or(&self.levels));
         }
         let share = |level, default| if matches!(level, Level::Size(_)) { default } else { level };
@@ -177,7 +180,7 @@ mod tests {
             (Level::Size(Bytes::gib(70)), Level::Percent(90.0));
         let mut origin = (*crate::testing::origin(0)).clone();
         assert_eq!(*thresholds.of(&origin), thresholds.levels);
-        origin.device.pool = Pool::Host;
+        origin.device.memory = crate::model::Memory::Host;
         assert_eq!(
             (thresholds.of(&origin).warn, thresholds.of(&origin).critical),
             (Level::Percent(80.0), Level::Percent(90.0))

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
+use super::number::{NumberError, split_number};
+
 /// Nanoseconds since the Unix epoch. Wall-clock times can tie or go back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -41,6 +43,11 @@ impl Timestamp {
         Duration::from_nanos(self.0.saturating_sub(earlier.0).max(0) as u64)
     }
 
+    /// The time between two moments, in either order.
+    pub(crate) fn distance_to(self, other: Self) -> Duration {
+        Duration::from_nanos(self.0.abs_diff(other.0))
+    }
+
     /// This moment in `zone`, laid out by a `strftime` pattern.
     pub(crate) fn format(self, zone: &TimeZone, pattern: &str) -> String {
         self.to_jiff().to_zoned_datetime(zone.clone()).strftime(pattern).to_string()
@@ -73,11 +80,23 @@ impl Now {
     }
 }
 
+const TIME_HINT: &str = "write seconds (0.5) or a time such as 500ms or 2m";
+
+/// Why a text is not a length of time.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DurationError {
+    #[error("{0}; {TIME_HINT}")]
+    Number(NumberError),
+    #[error("`{0}` is not a time; {TIME_HINT}")]
+    Unit(String),
+    #[error("`{0}` is too long; {TIME_HINT}")]
+    TooLong(String),
+}
+
 /// Reads seconds (`0.5`) or a time with units (`500ms`, `2m`, `1h 30m`, `7d`).
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
+pub fn parse_duration(text: &str) -> Result<Duration, DurationError> {
     const LONGEST: f64 = 3650.0 * 86_400.0;
-    let explain = |why: String| format!("{why}; write seconds (0.5) or a time such as 500ms or 2m");
-    let (number, rest) = super::text::split_number(text).map_err(explain)?;
+    let (number, rest) = split_number(text).map_err(DurationError::Number)?;
     let (unit, more) = rest.split_at(rest.find(|c: char| c.is_ascii_digit()).unwrap_or(rest.len()));
     let scale = match unit.trim().to_ascii_lowercase().as_str() {
         "" if more.is_empty() => 1.0,
@@ -86,9 +105,9 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
         "h" | "hr" | "hour" | "hours" => 3600.0,
         "d" | "day" | "days" => 86_400.0,
-        _ => return Err(explain(format!("`{}` is not a time", text.trim()))),
+        _ => return Err(DurationError::Unit(text.trim().to_owned())),
     };
-    let too_long = || Err(explain(format!("`{}` is too long", text.trim())));
+    let too_long = || Err(DurationError::TooLong(text.trim().to_owned()));
     if text.len() > 64 {
         return too_long();
     }
@@ -118,7 +137,7 @@ mod tests {
 
         #[test]
         fn any_text_is_a_time_or_is_refused_with_a_hint(text in "([0-9.,-]{0,12} ?(ms|s|m|h|d|\\PC)? ?){0,12}") {
-            prop_assert!(parse_duration(&text).err().is_none_or(|why| why.contains("write seconds")));
+            prop_assert!(parse_duration(&text).err().is_none_or(|why| why.to_string().contains("write seconds")));
         }
     }
 

@@ -1,6 +1,8 @@
 //! The user's commands and webhook.
 
 mod command;
+mod error;
+mod payload;
 mod queue;
 mod webhook;
 
@@ -9,28 +11,28 @@ use std::time::{Duration, Instant};
 
 pub use command::run_cleanup;
 
-use self::queue::{AtExit, Queue, Report};
+use self::queue::{AtExit, HookQueue, ReportFailure};
 use crate::config::Settings;
 use crate::model::{Alert, stable_hash};
 
-/// However patient the caller, a hook holds up the program's end no longer than this. The last alert
+/// However long the caller would wait, a hook holds up the program's end no longer than this. The last alert
 /// is often the OOM, so it leaves a webhook the whole of one try.
-const LONGEST_DRAIN: Duration = webhook::PATIENCE.saturating_add(Duration::from_secs(2));
+const LONGEST_DRAIN: Duration = webhook::WEBHOOK_TIMEOUT.saturating_add(Duration::from_secs(2));
 
 /// Delivers alerts to `--on-alert` and `--webhook`, from threads of its own.
-pub struct Hooks(Vec<(u64, Arc<Queue>)>);
+pub struct Hooks(Vec<(u64, Arc<HookQueue>)>);
 
 impl Hooks {
     /// `report` gets a hook's name with its failure, or with `None` once it works again.
     pub fn new(settings: &Settings, report: impl Fn(&str, Option<String>) + Send + Sync + 'static) -> Self {
-        let report: Report = Arc::new(report);
+        let report: ReportFailure = Arc::new(report);
         let command = settings.on_alert.clone().map(|text| {
-            Queue::new("--on-alert", AtExit::GoesOn, Arc::clone(&report), move |alert, _| {
+            HookQueue::new("--on-alert", AtExit::GoesOn, Arc::clone(&report), move |alert, _| {
                 command::run_alert(&text, alert)
             })
         });
         let webhook = settings.webhook.clone().map(|url| {
-            Queue::new("--webhook", AtExit::IsCutOff, Arc::clone(&report), move |alert, failed| {
+            HookQueue::new("--webhook", AtExit::IsCutOff, Arc::clone(&report), move |alert, failed| {
                 webhook::post(&url, alert, failed)
             })
         });
@@ -47,9 +49,9 @@ impl Hooks {
         self.0.iter().filter(|(hook, _)| !except.contains(hook)).for_each(|(_, queue)| queue.push(alert));
     }
 
-    /// Waits up to `patience` for what is queued. A command that has started is left to finish.
-    pub fn drain(&self, patience: Duration) {
-        let deadline = Instant::now() + patience.min(LONGEST_DRAIN);
+    /// Waits up to `timeout` for what is queued. A command that has started is left to finish.
+    pub fn drain(&self, timeout: Duration) {
+        let deadline = Instant::now() + timeout.min(LONGEST_DRAIN);
         self.0.iter().for_each(|(_, queue)| queue.drain(deadline));
     }
 

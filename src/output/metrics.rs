@@ -24,7 +24,7 @@ pub const INFO: &str = "stormlog_device_info";
 /// How long an overdue series keeps its last figures: long enough for a scrape to see how it ended.
 const GRACE: Duration = Duration::from_mins(1);
 
-type Gauge = (&'static str, &'static str, fn(&Figures) -> Option<f64>);
+type Gauge = (&'static str, &'static str, fn(&SeriesMetrics) -> Option<f64>);
 
 #[rustfmt::skip]
 const GAUGES: &[Gauge] = &[
@@ -56,7 +56,7 @@ fn bytes(size: Option<Bytes>) -> Option<f64> {
 
 /// One series' state, copied out so that the page is written without holding the session.
 #[derive(Clone, Debug)]
-pub struct Figures {
+pub struct SeriesMetrics {
     origin: Arc<Origin>,
     point: Option<Point>,
     inactive: Option<Bytes>,
@@ -71,7 +71,7 @@ pub struct Figures {
     stopped: bool,
 }
 
-impl Figures {
+impl SeriesMetrics {
     /// Every current series. `judge` gives a series' outlook and its worst alert.
     pub fn of(store: &Store, judge: impl Fn(SeriesId) -> (Outlook, Option<Severity>)) -> Vec<Self> {
         let now = Now::read();
@@ -112,7 +112,7 @@ impl Figures {
 
     fn details(&self) -> String {
         let Origin { device, identity, .. } = &*self.origin;
-        let pool = match device.pool {
+        let pool = match device.memory.pool() {
             Pool::Device => "device",
             Pool::Host => "host",
             Pool::Shm => "shm",
@@ -136,7 +136,7 @@ fn labels(pairs: &[(&str, &str)]) -> String {
 }
 
 /// The text format, version 0.0.4. `uptime` is how long the server has run.
-fn page(mut all: Vec<Figures>, uptime: Duration) -> String {
+fn page(mut all: Vec<SeriesMetrics>, uptime: Duration) -> String {
     all.retain_mut(|figures| {
         let expired = figures.stale && figures.age.is_some_and(|age| age.min(uptime) > GRACE);
         figures.point.take_if(|_| expired);
@@ -178,7 +178,7 @@ mod tests {
             store.record(event, now_at(0.0), true);
         }
         let figures = |series| {
-            Figures::new(series, store.has_stopped(series), (Outlook::Unknown, None), now_at(seconds))
+            SeriesMetrics::new(series, store.has_stopped(series), (Outlook::Unknown, None), now_at(seconds))
         };
         page(store.current().map(figures).collect(), Duration::from_secs_f64(seconds))
     }

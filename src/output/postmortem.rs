@@ -3,9 +3,10 @@
 use std::fmt::Write;
 use std::time::Duration;
 
+use super::holder;
 use crate::model::text::{self, clean, count, span};
 use crate::model::{Bytes, Finding};
-use crate::store::{Series, Store};
+use crate::store::{Column, Series, Store};
 
 /// When every rank fails at once, the first accounts say it all.
 const TOLD_IN_FULL: usize = 2;
@@ -16,25 +17,49 @@ const CHART_ROWS: usize = 6;
 
 /// The post-mortem, if the findings hold an OOM or a death.
 pub fn text(store: &Store, findings: &[Finding], ascii: bool) -> Option<String> {
-    let mut endings: Vec<_> = findings.iter().filter(|finding| finding.kind.is_incident()).collect();
-    endings.sort_by_key(|finding| (std::cmp::Reverse(finding.severity), finding.kind, finding.time));
+    let endings = endings(findings);
     let mut parts: Vec<_> =
-        endings.iter().take(TOLD_IN_FULL).map(|finding| account(finding, store, ascii)).collect();
-    if endings.len() > TOLD_IN_FULL {
+        told_in_full(findings).iter().map(|finding| account(finding, store, ascii)).collect();
+    if endings.len() > parts.len() {
         parts.push(format!(
             "And {} like these.\n",
-            count((endings.len() - TOLD_IN_FULL) as u64, "more finding")
+            count((endings.len() - parts.len()) as u64, "more finding")
         ));
     }
     let text = parts.join("\n");
     (!text.is_empty()).then(|| if ascii { text::ascii(&text).into() } else { text })
 }
 
+/// The findings whose evidence and advice are in the post-mortem.
+pub fn told_in_full(findings: &[Finding]) -> Vec<&Finding> {
+    let mut endings = endings(findings);
+    endings.dedup_by(|next, first| is_repeat(next, first));
+    endings.truncate(TOLD_IN_FULL);
+    endings
+}
+
+/// Whether a log's OOM is the same as an earlier one, on another rank.
+pub fn is_repeat(finding: &Finding, earlier: &Finding) -> bool {
+    let gist = |it: &Finding| (it.kind, it.reason, it.site.clone(), it.origin.session.clone());
+    finding.origin.is_import() && finding.kind.is_incident() && gist(finding) == gist(earlier)
+}
+
+fn endings(findings: &[Finding]) -> Vec<&Finding> {
+    let mut endings: Vec<_> = findings.iter().filter(|finding| finding.kind.is_incident()).collect();
+    endings.sort_by_key(|finding| (std::cmp::Reverse(finding.severity), finding.kind, finding.time));
+    endings
+}
+
 fn account(finding: &Finding, store: &Store, ascii: bool) -> String {
     // The headline stays on one line, for whoever searches a log for it.
     let mut out = format!("Post-mortem ({}): {}\n", finding.kind.name(), clean(&finding.message));
     let when = finding.time.format(&jiff::tz::TimeZone::system(), "%Y-%m-%d %H:%M:%S %Z");
-    wrap(&mut out, "  ", &format!("{when}, on {}", finding.origin.host));
+    let host =
+        Some(&finding.origin.host).filter(|host| *host != "unknown").map(|host| format!(", on {host}"));
+    wrap(&mut out, "  ", &format!("{when}{}", host.unwrap_or_default()));
+    for row in finding.holder.iter().flat_map(|held| holder::lay_out(held, WIDTH - 2)) {
+        writeln!(out, "  {}", row.concat().trim_end()).ok();
+    }
     for line in &finding.evidence {
         wrap(&mut out, "  - ", line);
     }
@@ -66,14 +91,7 @@ fn chart(series: &Series, finding: &Finding, ascii: bool) -> Option<String> {
     if columns.iter().flatten().count() < 2 {
         return None;
     }
-    // A value holds until the next sample, unless a gap lies between them.
-    let heights: Vec<_> = (0..columns.len())
-        .map(|index| {
-            let next = columns[index..].iter().flatten().next()?;
-            let held = columns[..index].iter().flatten().next_back().filter(|_| !next.after_gap);
-            Some(columns[index].as_ref().or(held)?.pressing()?.high)
-        })
-        .collect();
+    let heights = Column::held(&columns, Column::pressing);
     let peak = heights.iter().flatten().copied().max().filter(|peak| peak.0 > 0)?;
     let limit = end.limit.filter(|limit| (peak.0..peak.0.saturating_mul(3)).contains(&limit.0));
     let top = limit.unwrap_or(peak);
@@ -101,11 +119,8 @@ fn chart(series: &Series, finding: &Finding, ascii: bool) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
-    use crate::model::{Event, EventKind};
-    use crate::testing::{at, now_at, origin, sample};
+    use crate::testing::{now_at, oom, origin, raised, sample};
 
     #[test]
     fn the_chart_shows_growth_and_gaps_and_outside_text_stays_text() {
@@ -113,8 +128,7 @@ mod tests {
         for tick in (0..20).chain(30..=60) {
             store.record(&sample(&rank, f64::from(tick) / 2.0, 1300 * tick as u64), now_at(0.0), true);
         }
-        let metadata = json!({ "oom_reason": "x", "exception_message": "out of memory \x1b[2J 語" });
-        let event = Event::new(at(31.0), EventKind::Error, rank).with_metadata(&metadata);
+        let event = oom(&rank, 31.0, raised("", "out of memory \x1b[2J 語"));
         let series = store.record(&event, now_at(0.0), true).unwrap().series;
         let finding =
             crate::analysis::oom::explain(&event, None, store.series(series), &store, None).unwrap();

@@ -1,20 +1,26 @@
 //! Writing stormlog's append-only sink: segments, a manifest, rollover and retention by size.
 
+mod error;
 mod folder;
 mod manifest;
 mod segment;
 
+use std::fs::File;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
-use std::{fs, io};
 
-pub use folder::check_apart;
+use rustix::process::{Resource, getrlimit};
 
-use self::manifest::{Entry, Manifest};
-use self::segment::{Segment, Syncer};
+pub use error::SinkError;
+pub use folder::{check_apart, is_locked, is_own_file};
+
+use self::manifest::ManifestWriter;
+use self::segment::{Segment, SegmentEntry, Syncer};
 use super::Recording;
 use crate::format::encode::write_record;
 use crate::model::{Bytes, Event, SessionStatus, SessionSummary, Timestamp};
+use crate::system::owned;
 
 /// The package's own segment size.
 const LARGEST_SEGMENT: Bytes = Bytes::mib(64);
@@ -23,24 +29,15 @@ const LEAST_SEGMENTS: u64 = 8;
 /// A manifest with more sessions than this is rewritten at most once in [`MANIFEST_PAUSE`].
 const FEW_SESSIONS: usize = 64;
 const MANIFEST_PAUSE: Duration = Duration::from_secs(1);
+/// Room that is held for the last events, so that a job's end is recorded on a disk that has filled.
+const RESERVE: usize = 128 << 10;
 
 /// Opens a sink in `template`, with `{host}`, `{rank}` and `{job_id}` taken from `session`.
-pub fn open(template: &Path, max: Bytes, session: &SessionSummary) -> Result<Box<dyn Recording>, String> {
+pub fn open(template: &Path, max: Bytes, session: &SessionSummary) -> Result<Box<dyn Recording>, SinkError> {
     let shown = folder::expand(template, session)?;
     match Sink::open(&shown, max, session) {
         Ok(sink) => Ok(Box::new(sink)),
-        Err(error) => {
-            let way_out = match error.kind() {
-                io::ErrorKind::ResourceBusy => {
-                    "give each writer a folder of its own, as in --sink 'runs/{host}-{rank}'"
-                }
-                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-                    "free some space, or give --sink a folder on another disk"
-                }
-                _ => "give --sink a new or empty folder that you may write to",
-            };
-            Err(format!("cannot record to {}: {error}\n  {way_out}", shown.display()))
-        }
+        Err(cause) => Err(SinkError::Open { sink: shown, cause }),
     }
 }
 
@@ -50,7 +47,7 @@ struct Sink {
     max: u64,
     opened_at: Timestamp,
     /// Its segments are the closed ones.
-    manifest: Manifest,
+    manifest: ManifestWriter,
     saved_at: Instant,
     unsaved: bool,
     current: Segment,
@@ -59,21 +56,22 @@ struct Sink {
     syncer: Syncer,
     rollovers: u64,
     prunings: u64,
+    written: u64,
+    reserve: Option<File>,
     _lock: folder::Lock,
 }
 
 impl Sink {
     fn open(shown: &Path, max: Bytes, session: &SessionSummary) -> io::Result<Self> {
         let folder = std::path::absolute(shown)?;
+        // Before the lock's file is made, so that a folder that is refused stays as it was.
+        folder::check_is_sink(&folder)?;
         let lock = folder::Lock::take(&folder, &session.host)?;
-        let (mut manifest, last_index) = Manifest::read(&folder, &session.host)?;
+        let (mut manifest, next_index) = ManifestWriter::read(&folder, &session.host)?;
         // The package refuses a manifest with no segment beside it, so the segment comes first.
-        let current = Segment::create(&folder, last_index + 1)?;
+        let current = Segment::create(&folder, next_index)?;
         manifest.end_running(SessionStatus::Interrupted, |_| true);
-        // A service that restarts on a full disk leaves one of these each time.
-        manifest
-            .segments
-            .retain(|entry| entry.size_bytes > 0 || fs::remove_file(folder.join(&entry.filename)).is_err());
+        let reserve = reserve_room(&folder);
         let mut sink = Self {
             name: shown.display().to_string(),
             folder,
@@ -87,6 +85,8 @@ impl Sink {
             syncer: Syncer::spawn(),
             rollovers: 0,
             prunings: 0,
+            written: 0,
+            reserve,
             _lock: lock,
         };
         sink.prune()?;
@@ -101,7 +101,10 @@ impl Sink {
     /// Writes the first `length` bytes of the waiting lines.
     fn write(&mut self, length: usize) -> io::Result<()> {
         if length > 0 {
-            self.current.append(&self.lines[..length])?;
+            let before = self.current.entry.event_count;
+            let appended = self.current.append(&self.lines[..length]);
+            self.written += self.current.entry.event_count - before;
+            appended?;
             self.lines.drain(..length);
             self.syncer.request(&self.current)?;
         }
@@ -111,29 +114,38 @@ impl Sink {
     fn roll_over(&mut self) -> io::Result<()> {
         let next = Segment::create(&self.folder, self.current.index + 1)?;
         let full = std::mem::replace(&mut self.current, next);
-        self.manifest.segments.push_back(Entry { closed: true, ..full.entry });
+        self.manifest.segments.push_back(SegmentEntry { closed: true, ours: true, ..full.entry });
         self.rollovers += 1;
         self.prune()?;
         self.save()
     }
 
-    /// Makes room for the whole of the current segment, so that the sink never outgrows its size.
+    /// Makes room for the whole of the current segment, so that our segments never outgrow the size.
     fn prune(&mut self) -> io::Result<()> {
         let room = self.max - self.segment_size();
-        let mut held: u64 = self.manifest.segments.iter().map(|entry| entry.size_bytes).sum();
-        while let Some(oldest) = self.manifest.segments.pop_front_if(|_| held > room) {
-            match fs::remove_file(self.folder.join(&oldest.filename)) {
-                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-                _ => held -= oldest.size_bytes,
+        let segments = &mut self.manifest.segments;
+        let mut held: u64 = segments.iter().filter(|entry| entry.ours).map(|entry| entry.size_bytes).sum();
+        while held > room
+            && let Some(oldest) = segments.iter().position(|entry| entry.ours)
+        {
+            held -= segments[oldest].size_bytes;
+            match owned::remove(&self.folder.join(&segments[oldest].filename), segment::is_ours) {
+                Ok(()) => {
+                    segments.remove(oldest);
+                    self.prunings += 1;
+                }
+                // The user has replaced it, linked it or made it read-only since.
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => segments[oldest].ours = false,
+                Err(error) => return Err(error),
             }
-            self.prunings += 1;
         }
         Ok(())
     }
 
     fn save(&mut self) -> io::Result<()> {
-        (self.saved_at, self.unsaved) = (Instant::now(), false);
-        self.manifest.save(&self.folder, &self.current.entry)
+        let saved = self.manifest.save(&self.folder, &self.current.entry);
+        (self.saved_at, self.unsaved) = (Instant::now(), saved.is_err());
+        saved
     }
 
     fn save_if_due(&mut self) -> io::Result<()> {
@@ -142,12 +154,23 @@ impl Sink {
     }
 }
 
+/// A file with no name, so it goes with the process. A disk with little room is spared.
+fn reserve_room(folder: &Path) -> Option<File> {
+    let disk = rustix::fs::statvfs(folder).ok()?;
+    let has_room = disk.f_bavail.saturating_mul(disk.f_frsize) >= 16 * RESERVE as u64;
+    let may_write = getrlimit(Resource::Fsize).current.is_none_or(|limit| limit >= RESERVE as u64);
+    let mut file = (has_room && may_write).then(|| tempfile::tempfile_in(folder))?.ok()?;
+    file.write_all(&vec![b' '; RESERVE]).ok().map(|()| file)
+}
+
 impl Recording for Sink {
     fn name(&self) -> String {
         self.name.clone()
     }
 
     fn append(&mut self, events: &[Event]) -> io::Result<()> {
+        // Whatever a failed call left here is given again.
+        self.lines.clear();
         for event in events {
             let start = self.lines.len();
             write_record(event, &mut self.lines);
@@ -166,6 +189,14 @@ impl Recording for Sink {
     fn note_session(&mut self, summary: &SessionSummary) -> io::Result<()> {
         self.unsaved |= self.manifest.note(summary);
         self.save_if_due()
+    }
+
+    fn written(&self) -> Option<u64> {
+        Some(self.written)
+    }
+
+    fn free_reserve(&mut self) {
+        self.reserve = None;
     }
 
     fn turnover(&self) -> (u64, u64) {

@@ -2,10 +2,16 @@
 
 mod table;
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
+use super::headline::Headline;
+use crate::analysis::Assessment;
 use crate::format::escape;
-use crate::model::{Bytes, Device, Health, Now, Pool, Pressure, Process, Timestamp};
+use crate::model::{
+    Bytes, Device, Health, LimitKind, Memory, Now, Pool, Pressure, Process, Timestamp, Verdict,
+};
 use crate::store::{Current, Series, Store};
 
 const SCHEMA: u32 = 1;
@@ -14,37 +20,54 @@ const SCHEMA: u32 = 1;
 pub struct Status {
     schema: u32,
     timestamp_ns: Timestamp,
-    pub devices: Vec<Memory>,
-    host: Option<Bound>,
-    shm: Option<Bound>,
-    tree: Option<Tree>,
+    verdict: Verdict,
+    /// The messages of the findings that make it a risk.
+    risks: Vec<String>,
+    unseen: Vec<String>,
+    pub devices: Vec<MemoryStatus>,
+    host: Option<LimitJson>,
+    shm: Option<LimitJson>,
+    address_space: Option<LimitJson>,
+    tree: Option<TreeJson>,
     warnings: Vec<String>,
+    #[serde(skip)]
+    headline: Headline,
     /// The rows of the table that are not devices.
     #[serde(skip)]
-    beside: Vec<Memory>,
+    beside: Vec<MemoryStatus>,
     #[serde(skip)]
     processes: Vec<Process>,
 }
 
 /// One device, or one of the host's limits.
 #[derive(Clone, Debug, Serialize)]
-pub struct Memory {
+pub struct MemoryStatus {
     index: i32,
     label: String,
     name: Option<String>,
     uuid: Option<String>,
     backend: String,
     host: String,
+    job_id: Option<String>,
+    run: Option<String>,
     rank: Option<u32>,
+    /// The job's own number for the card, where that differs.
+    local_index: Option<u16>,
     health: Health,
     error: Option<String>,
     used_bytes: Option<Bytes>,
     total_bytes: Option<Bytes>,
     limit_bytes: Option<Bytes>,
     limit_source: Option<String>,
+    limit_kind: Option<LimitKind>,
+    swapped_bytes: Option<Bytes>,
+    swap_limit_bytes: Option<Bytes>,
     peak_bytes: Option<Bytes>,
     allocated_bytes: Option<Bytes>,
     reserved_bytes: Option<Bytes>,
+    set_aside_bytes: Option<Bytes>,
+    pinned_bytes: Option<Bytes>,
+    pinned_cached_bytes: Option<Bytes>,
     percent: Option<f64>,
     peak_percent: Option<f64>,
     pressure: Option<Pressure>,
@@ -59,15 +82,20 @@ pub struct Memory {
     allocations: Option<u64>,
     fragmentation: Option<f64>,
     allocation_efficiency: Option<f64>,
-    processes: Vec<Holder>,
+    processes: Vec<ProcessJson>,
     #[serde(skip)]
     pool: Pool,
     #[serde(skip)]
+    memory: Memory,
+    #[serde(skip)]
     is_stale: bool,
+    /// Its run's name, where the table needs that.
+    #[serde(skip)]
+    one_of_several_runs: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
-struct Holder {
+struct ProcessJson {
     pid: u32,
     name: Option<String>,
     used_bytes: Option<Bytes>,
@@ -75,19 +103,24 @@ struct Holder {
     rank: Option<u32>,
     command: Option<String>,
     visible: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    kept_by: Vec<u32>,
 }
 
 /// One of the host's limits, in short.
 #[derive(Debug, Serialize)]
-struct Bound {
+struct LimitJson {
     used_bytes: Option<Bytes>,
     limit_bytes: Option<Bytes>,
     limit_source: Option<String>,
+    limit_kind: Option<LimitKind>,
+    swapped_bytes: Option<Bytes>,
+    swap_limit_bytes: Option<Bytes>,
     percent: Option<f64>,
 }
 
 #[derive(Debug, Serialize)]
-struct Tree {
+struct TreeJson {
     pid: i64,
     /// Unknown for a tree on another machine.
     processes: Option<usize>,
@@ -96,32 +129,54 @@ struct Tree {
 }
 
 impl Status {
-    pub fn of(store: &Store, processes: &[Process], warnings: &[String], now: Now) -> Self {
+    pub fn of(
+        store: &Store,
+        assessment: &Assessment,
+        processes: &[Process],
+        warnings: &[String],
+        now: Now,
+    ) -> Self {
         let mut current: Vec<_> = store.current().collect();
         current.sort_by_key(|series| {
             let (origin, device) = (&series.origin, &series.origin.device);
-            (&origin.host, device.pool, origin.identity.rank, device.is_host(), device.card(), device.id)
+            (
+                &origin.host,
+                device.memory.pool(),
+                origin.identity.rank,
+                device.is_host(),
+                device.card(),
+                device.id,
+            )
         });
         // The table of processes does not say which host it is of.
         let is_one_host = current.windows(2).all(|pair| pair[0].origin.host == pair[1].origin.host);
         let processes = if is_one_host { processes } else { &[] };
-        let all: Vec<_> = current.iter().map(|series| Memory::of(series, processes, now)).collect();
-        let fullest = |wanted: fn(&Memory) -> bool| {
+        let tracked = current.iter().filter(|series| series.origin.device.memory.is_tracked());
+        let runs: BTreeSet<_> = tracked.filter_map(|series| series.origin.run_name()).collect();
+        let row = |series: &&Series| MemoryStatus {
+            one_of_several_runs: series.origin.run_name().filter(|_| runs.len() > 1).map(str::to_owned),
+            ..MemoryStatus::of(series, processes, now)
+        };
+        let all: Vec<_> = current.iter().map(row).collect();
+        let fullest = |wanted: fn(&MemoryStatus) -> bool| {
             let candidates = all.iter().filter(|memory| wanted(memory));
-            let order = |memory: &Memory| (memory.percent, memory.pool);
+            let order = |memory: &MemoryStatus| (memory.percent, memory.pool);
             candidates
                 .max_by(|a, b| order(a).partial_cmp(&order(b)).unwrap_or(std::cmp::Ordering::Equal))
-                .map(Bound::of)
+                .map(LimitJson::of)
         };
-        let tree = current.iter().find(|series| is_tree(&series.origin.device.label())).map(|series| Tree {
-            pid: series.origin.pid,
-            processes: Some(processes.iter().filter(|process| process.name.is_some()).count())
-                .filter(|&count| count > 0),
-            pss_bytes: series.reading.reserved,
-            approximate: series.extras.approximate,
+        let tree = current.iter().find(|series| series.origin.device.memory == Memory::Tree).map(|series| {
+            TreeJson {
+                pid: series.origin.pid,
+                processes: Some(processes.iter().filter(|process| process.name.is_some()).count())
+                    .filter(|&count| count > 0),
+                pss_bytes: series.reading.reserved,
+                approximate: series.extras.approximate,
+            }
         });
-        let host = fullest(|memory| memory.limit_source.is_some() && !is_tree(&memory.label));
+        let host = fullest(|memory| memory.limit_source.is_some() && memory.memory != Memory::Tree);
         let shm = fullest(|memory| memory.pool == Pool::Shm);
+        let address_space = fullest(|memory| memory.memory == Memory::AddressSpace);
         let has_accelerator = |host: &str| {
             current.iter().any(|series| series.origin.host == host && !series.origin.device.is_host())
         };
@@ -131,9 +186,14 @@ impl Status {
         Self {
             schema: SCHEMA,
             timestamp_ns: now.wall,
+            verdict: assessment.verdict(),
+            risks: assessment.risks().map(|risk| risk.message.clone()).collect(),
+            unseen: assessment.unseen.clone(),
+            headline: Headline::of(assessment),
             devices,
             host,
             shm,
+            address_space,
             tree,
             warnings: warnings.iter().map(|warning| Process::mask_secrets(warning)).collect(),
             beside,
@@ -145,10 +205,6 @@ impl Status {
     pub fn json(&self) -> String {
         escape::for_a_terminal(&serde_json::to_string(self).unwrap_or_default(), true) + "\n"
     }
-}
-
-fn is_tree(label: &str) -> bool {
-    label.starts_with("pid ")
 }
 
 /// The `--backend` name of what a framework calls the device's back end.
@@ -168,7 +224,7 @@ fn rounded(value: f64, decimals: i32) -> f64 {
     (value * 10_f64.powi(decimals)).round() / 10_f64.powi(decimals)
 }
 
-impl Memory {
+impl MemoryStatus {
     fn is_host(&self) -> bool {
         self.index < 0
     }
@@ -181,11 +237,11 @@ impl Memory {
         let holder = |process: &Process| {
             let used_bytes = match process.devices.iter().find(|held| held.device_id == device.id) {
                 Some(held) => held.used,
-                None if device.is_host() && device.pool == Pool::Device => Some(process.pss.or(process.rss)?),
+                None if device.is_host() && device.memory.is_tracked() => Some(process.pss.or(process.rss)?),
                 None => return None,
             };
-            let Process { pid, name, user, rank, command, .. } = process.clone();
-            Some(Holder { pid, visible: name.is_some(), name, used_bytes, user, rank, command })
+            let Process { pid, name, user, rank, command, kept_by, .. } = process.clone();
+            Some(ProcessJson { pid, visible: name.is_some(), name, used_bytes, user, rank, command, kept_by })
         };
         let mut holders: Vec<_> = processes.iter().filter_map(holder).collect();
         holders.sort_by_key(|holder| std::cmp::Reverse(holder.used_bytes));
@@ -197,12 +253,21 @@ impl Memory {
             backend: vendor(device).to_owned(),
             host: origin.host.clone(),
             rank: (origin.identity.world_size > 1).then_some(origin.identity.rank),
+            job_id: origin.identity.job_id.clone(),
+            run: origin.run.as_ref().map(|run| run.0.to_string()),
+            local_index: device.local_index,
+            set_aside_bytes: extras.set_aside,
+            pinned_bytes: extras.pinned,
+            pinned_cached_bytes: extras.pinned_cached,
             health: series.health,
             error: series.error.clone(),
             used_bytes: reading.used,
             total_bytes: series.reading.total,
             limit_bytes: limit,
             limit_source: device.limit_source.clone(),
+            limit_kind: extras.limit_kind,
+            swapped_bytes: extras.swapped,
+            swap_limit_bytes: extras.swap_limit,
             peak_bytes: peak,
             allocated_bytes: reading.allocated,
             reserved_bytes: reading.pool(),
@@ -220,18 +285,23 @@ impl Memory {
             fragmentation: fragmentation.map(|value| rounded(value, 3)),
             allocation_efficiency: point.and(series.allocation_efficiency()).map(|value| rounded(value, 3)),
             processes: holders,
-            pool: device.pool,
+            pool: device.memory.pool(),
+            memory: device.memory,
             is_stale: series.is_stale(now),
+            one_of_several_runs: None,
         }
     }
 }
 
-impl Bound {
-    fn of(memory: &Memory) -> Self {
+impl LimitJson {
+    fn of(memory: &MemoryStatus) -> Self {
         Self {
             used_bytes: memory.used_bytes,
             limit_bytes: memory.limit_bytes,
             limit_source: memory.limit_source.clone().or_else(|| Some(memory.label.clone())),
+            limit_kind: memory.limit_kind,
+            swapped_bytes: memory.swapped_bytes,
+            swap_limit_bytes: memory.swap_limit_bytes,
             percent: memory.percent,
         }
     }

@@ -10,12 +10,12 @@ use crate::format::encode::write_record;
 use crate::model::Event;
 
 /// A recording to standard output. A reader that goes away is no failure.
-pub struct Stream {
+pub struct StdoutRecording {
     lines: Vec<u8>,
     on_closed: Arc<dyn Fn() + Send + Sync>,
 }
 
-impl Stream {
+impl StdoutRecording {
     /// `on_closed` is called once nobody reads any more, even if there is nothing to write.
     pub fn new(on_closed: impl Fn() + Send + Sync + 'static) -> Self {
         let on_closed = Arc::new(on_closed);
@@ -43,7 +43,7 @@ impl Stream {
     }
 }
 
-impl Recording for Stream {
+impl Recording for StdoutRecording {
     fn name(&self) -> String {
         "standard output".to_owned()
     }

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Backend, Error, TrackerSession};
+use super::error::{Error, SessionError, check_levels};
+use super::{Backend, TrackerSession};
 use crate::config::Settings;
 use crate::model::{Identity, Thresholds};
 
@@ -11,6 +12,13 @@ use crate::model::{Identity, Thresholds};
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct SessionBuilder(Settings);
+
+impl TrackerSession {
+    /// A session over this machine's accelerators, or its CPU if it has none.
+    pub fn builder() -> SessionBuilder {
+        SessionBuilder::default()
+    }
+}
 
 impl SessionBuilder {
     /// The time between samples: 0.5 s by default, and at least 10 ms.
@@ -59,25 +67,11 @@ impl SessionBuilder {
     /// # Errors
     /// If the process does not exist, or the levels or ranks contradict each other.
     pub fn build(self) -> Result<TrackerSession, Error> {
-        check(&self.0.thresholds)?;
+        check_levels(&self.0.thresholds)?;
         let Identity { rank, local_rank, world_size, .. } = self.0.identity;
         if rank.max(local_rank) >= world_size {
-            return Err(Error(format!(
-                "rank {} needs a world size above it, not {world_size}",
-                rank.max(local_rank)
-            )));
+            return Err(Error::new(SessionError::WorldTooSmall { rank: rank.max(local_rank), world_size }));
         }
-        Ok(TrackerSession::new(&self.0, vec![crate::source::choose(&self.0).map_err(Error)?]))
-    }
-}
-
-pub(super) fn check(thresholds: &Thresholds) -> Result<(), Error> {
-    let mut all = thresholds.devices.values().chain([&thresholds.levels]);
-    match all.find(|levels| levels.warn.reaches(levels.critical, None)) {
-        Some(levels) => Err(Error(format!(
-            "warn ({}) is not below critical ({}); lower it",
-            levels.warn, levels.critical
-        ))),
-        None => Ok(()),
+        Ok(TrackerSession::new(&self.0, vec![crate::source::choose(&self.0).map_err(Error::new)?]))
     }
 }

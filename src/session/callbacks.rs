@@ -14,6 +14,14 @@ pub type CallbackResult = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CallbackId(u64);
 
+#[derive(Debug, thiserror::Error)]
+pub enum CallbackError {
+    #[error("{kind} callback failed: {cause}")]
+    Failed { kind: &'static str, cause: Box<dyn std::error::Error + Send + Sync> },
+    #[error("{kind} callback panicked")]
+    Panicked { kind: &'static str },
+}
+
 type OnAlert = Arc<dyn Fn(&Alert) -> CallbackResult + Send + Sync>;
 type OnCleanup = Arc<dyn Fn(CleanupLevel) -> CallbackResult + Send + Sync>;
 
@@ -64,20 +72,20 @@ impl Callbacks {
         !self.0.lock().cleanup.is_empty()
     }
 
-    pub fn alert(&self, alert: &Alert) -> Vec<Result<(), String>> {
+    pub fn alert(&self, alert: &Alert) -> Vec<Result<(), CallbackError>> {
         let callbacks = self.0.lock().alert.clone();
         callbacks.iter().map(|(_, callback)| guarded("an alert", || callback(alert))).collect()
     }
 
-    pub fn cleanup(&self, level: CleanupLevel) -> Vec<Result<(), String>> {
+    pub fn cleanup(&self, level: CleanupLevel) -> Vec<Result<(), CallbackError>> {
         let callbacks = self.0.lock().cleanup.clone();
         callbacks.iter().map(|(_, callback)| guarded("a cleanup", || callback(level))).collect()
     }
 }
 
-fn guarded(kind: &str, call: impl FnOnce() -> CallbackResult) -> Result<(), String> {
+fn guarded(kind: &'static str, call: impl FnOnce() -> CallbackResult) -> Result<(), CallbackError> {
     match catch_unwind(AssertUnwindSafe(call)) {
-        Ok(result) => result.map_err(|error| format!("{kind} callback failed: {error}")),
-        Err(_) => Err(format!("{kind} callback panicked")),
+        Ok(result) => result.map_err(|cause| CallbackError::Failed { kind, cause }),
+        Err(_) => Err(CallbackError::Panicked { kind }),
     }
 }

@@ -9,7 +9,7 @@ use super::Tracked;
 use super::callbacks::Callbacks;
 use super::ingest::Outbox;
 use super::lifecycle::Lifecycle;
-use super::recorder::Recorder;
+use super::writer::RecordingWriter;
 use crate::config::Settings;
 use crate::model::{Alert, Now, SessionId};
 use crate::output::hooks::Hooks;
@@ -24,7 +24,7 @@ pub struct Core {
     /// Taken before `tracked`.
     pub lifecycle: Mutex<Lifecycle>,
     /// Taken after `tracked`, so that events are recorded in the order in which they were logged.
-    pub recorders: Mutex<Vec<Recorder>>,
+    pub writers: Mutex<Vec<RecordingWriter>>,
     pub controls: Vec<Arc<dyn Control>>,
     pub callbacks: Callbacks,
     pub hooks: Hooks,
@@ -43,11 +43,14 @@ impl Core {
                     core.change(|tracked| tracked.note(hook, failure));
                 }
             });
+            let controls: Vec<_> = sources.iter().filter_map(|source| source.control()).collect();
+            let mut tracked = Tracked::new(&settings);
+            tracked.shows_runs = controls.iter().any(|control| control.has_own_watchdog());
             Self {
-                tracked: Mutex::new(Tracked::new(&settings)),
-                controls: sources.iter().filter_map(|source| source.control()).collect(),
+                tracked: Mutex::new(tracked),
+                controls,
                 lifecycle: Mutex::new(Lifecycle::new(sources)),
-                recorders: Mutex::default(),
+                writers: Mutex::default(),
                 callbacks: Callbacks::default(),
                 hooks,
                 wakers: RwLock::default(),
@@ -70,11 +73,11 @@ impl Core {
     /// anyone needs to know.
     pub fn transact(&self, change: impl FnOnce(&mut Tracked, Now, &mut Outbox) -> bool) {
         let mut tracked = self.tracked.lock();
-        let mut recorders = self.recorders.lock();
-        let mut outbox = Outbox { recording: !recorders.is_empty(), ..Outbox::default() };
+        let mut writers = self.writers.lock();
+        let mut outbox = Outbox { recording: !writers.is_empty(), ..Outbox::default() };
         let changed = change(&mut tracked, Now::read(), &mut outbox);
-        recorders.retain(|recorder| recorder.queue(&outbox, &mut tracked));
-        drop((recorders, tracked));
+        writers.retain(|writer| writer.queue(&outbox, &mut tracked));
+        drop((writers, tracked));
         outbox.alerts.iter().for_each(|(session, alert)| self.deliver(session, alert));
         if changed {
             self.announce();
@@ -84,8 +87,10 @@ impl Core {
     pub fn ingest(&self, updates: Vec<Update>) {
         // History can be read faster than it is written again, and has no reason to hurry.
         if updates.iter().any(|update| matches!(update, Update::Events { live: false, .. })) {
-            while self.recorders.lock().iter().any(Recorder::is_busy) {
+            while self.writers.lock().iter().any(RecordingWriter::is_busy) {
                 std::thread::sleep(Duration::from_millis(2));
+                let mut tracked = self.tracked.lock();
+                self.writers.lock().retain_mut(|writer| writer.check_progress(&mut tracked));
             }
         }
         self.transact(|tracked, now, outbox| {
@@ -102,9 +107,9 @@ impl Core {
         });
     }
 
-    pub fn wait_until(&self, patience: Duration, done: impl Fn(&Tracked) -> bool) -> bool {
+    pub fn wait_until(&self, timeout: Duration, done: impl Fn(&Tracked) -> bool) -> bool {
         let mut tracked = self.tracked.lock();
-        self.changed.wait_while_for(&mut tracked, |tracked| !done(tracked), patience);
+        self.changed.wait_while_for(&mut tracked, |tracked| !done(tracked), timeout);
         done(&tracked)
     }
 
@@ -142,7 +147,7 @@ impl Core {
             for alert in alerts {
                 let Some(core) = core.upgrade() else { return };
                 if let Some(failure) = core.callbacks.alert(&alert).into_iter().find_map(Result::err) {
-                    core.change(|tracked| tracked.note("callback", Some(failure)));
+                    core.change(|tracked| tracked.note("callback", Some(failure.to_string())));
                 }
             }
         });

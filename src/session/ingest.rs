@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::json;
-
-use super::Tracked;
+use super::alerts::RaisedBy;
+use super::tracked::Tracked;
+use crate::analysis::alert_about;
 use crate::model::{
-    Alert, AlertKind, Event, EventKind, Now, Origin, SeriesId, SessionId, SessionSummary, Severity,
+    Alert, AlertChange, AlertKind, Body, Event, EventKind, JobState, Levels, Now, Origin, SeriesId,
+    SessionId, SessionSummary, Severity, Verdict,
 };
 use crate::source::Update;
 
@@ -16,6 +17,8 @@ const OUTPUT_LINES: usize = 5000;
 const LIVE_ALERTS: usize = 64;
 /// The Python package repeats an alert on every tick. Within this time a repeat is routine.
 const REPEAT: Duration = Duration::from_mins(1);
+/// How long a run can take to report a card that the driver already shows as full.
+const RUN_DELAY: Duration = Duration::from_secs(3);
 
 /// What must be passed on after a change.
 #[derive(Debug, Default)]
@@ -35,8 +38,13 @@ impl Tracked {
                 if self.own_origin.is_none() {
                     self.open_own_session(&events, now, outbox);
                 }
+                let raised = self.alerts_raised;
                 for event in events {
                     self.take(event, now, live, outbox);
+                }
+                // The verdict must not be `clear` beside a new alert until the next review.
+                if live && self.alerts_raised > raised && self.assessment().verdict() == Verdict::Clear {
+                    self.review(now, true, outbox);
                 }
             }
             Update::Session(summary) => {
@@ -45,7 +53,11 @@ impl Tracked {
                 }
                 self.store.note_session(summary);
             }
-            Update::Processes(processes) => self.processes = processes.into(),
+            Update::Writer(session, writer) => self.store.note_writer(&session, writer),
+            Update::Processes(processes) => {
+                self.processes = processes.into();
+                self.store.processes = self.processes.clone();
+            }
             Update::Status(status) => {
                 let before = self.sources.insert(status.name.clone(), status);
                 let was_loading = before
@@ -73,44 +85,56 @@ impl Tracked {
         self.ended = self.has_ended().then(|| self.ended.unwrap_or(now));
         let (now, mut alerts) = (self.ended.unwrap_or(now), Vec::new());
         let changed =
-            self.analyst.review(&self.store, &self.thresholds, now, &mut alerts) || !alerts.is_empty();
+            self.analysis.review(&self.store, &self.thresholds, now, &mut alerts) || !alerts.is_empty();
+        let due = self.waiting_alerts.iter().take_while(|(until, ..)| *until <= now.steady).count();
+        alerts.extend(self.waiting_alerts.drain(..due).map(|(_, series, alert)| (series, alert)));
         for (series, alert) in alerts {
             self.raise(series, alert, live, outbox);
         }
-        changed
+        changed || due > 0
     }
 
     pub(super) fn take(&mut self, event: Event, now: Now, live: bool, outbox: &mut Outbox) {
         let Some(recorded) = self.store.record(&event, now, live) else { return };
         let mut alerts = Vec::new();
-        self.analyst.observe(&event, recorded, &self.store, &self.thresholds, &mut alerts);
-        self.keep(event, recorded.series, outbox);
-        for (series, alert) in alerts {
-            self.raise(series, alert, live, outbox);
+        self.analysis.observe(&event, recorded, &self.store, &self.thresholds, &mut alerts);
+        match &event.body {
+            Body::Alert(change) => self.adopt(&event, change, recorded.series, live, outbox),
+            _ => self.keep(event, recorded.series, outbox),
         }
+        for (series, alert) in alerts {
+            if live && alert.kind == AlertKind::Pressure && self.may_soon_be_covered(series) {
+                self.waiting_alerts.push_back((now.steady + RUN_DELAY, series, alert));
+            } else {
+                self.raise(series, alert, live, outbox);
+            }
+        }
+    }
+
+    /// A cache or a pool fills a card for the driver, and the run's own figures may say otherwise.
+    fn may_soon_be_covered(&self, id: SeriesId) -> bool {
+        let series = self.store.series(id);
+        let is_new = series.last_event.since(series.first_event) < RUN_DELAY;
+        let has_live_run = self.job.as_ref().is_some_and(|job| job.state == JobState::Running);
+        self.shows_runs && series.is_of_the_driver() && (is_new || has_live_run)
     }
 
     /// Logs and records an event. Those that the session derives come straight here, so that the
     /// store counts only what the sources gave.
     pub(super) fn keep(&mut self, event: Event, series: SeriesId, outbox: &mut Outbox) {
         let mut notable = !event.kind.is_routine() || event.severity.is_some();
-        match event.kind {
-            EventKind::Warning | EventKind::Critical | EventKind::AlertCleared if is_our_alert(&event) => {
-                // Following our own recording, we have just raised this same alert again.
-                let mut latest = self.log.notable().iter().rev().take(4);
-                if latest.any(|seen| {
-                    seen.series == series
-                        && seen.event.time == event.time
-                        && seen.event.context == event.context
-                }) {
-                    return;
-                }
-            }
-            EventKind::Warning | EventKind::Critical => {
+        match (&event.body, &event.kind) {
+            (Body::Alert(_), _) => {}
+            (_, EventKind::Warning | EventKind::Critical) => {
                 let previous = self.last_alerts.insert((series, event.kind.clone()), event.time);
                 notable = previous.is_none_or(|previous| event.time.since(previous) > REPEAT);
             }
-            EventKind::Cleanup => self.watchdog.note(&event),
+            (_, EventKind::Cleanup) => self.watchdog.note(&event),
+            (Body::Notice { topic }, _) => {
+                let topic = format!("notice {topic:.32}");
+                self.note(&topic, event.context().map(str::to_owned));
+                notable = event.context().is_some();
+            }
             _ => {}
         }
         if outbox.recording {
@@ -123,7 +147,8 @@ impl Tracked {
     fn open_own_session(&mut self, events: &[Event], now: Now, outbox: &mut Outbox) {
         let Some(summary) = self.summary.clone().filter(|_| self.running) else { return };
         let own = |event: &&Event| event.origin.session.name() == Some(&summary.session_id);
-        let Some(first) = events.iter().filter(own).min_by_key(|event| event.origin.device.pool) else {
+        let Some(first) = events.iter().filter(own).min_by_key(|event| event.origin.device.memory.pool())
+        else {
             return;
         };
         let origin: Arc<Origin> = Arc::clone(&first.origin);
@@ -136,29 +161,76 @@ impl Tracked {
         }
     }
 
+    /// Whether the user has left the series' levels to whoever recorded it.
+    fn adopts_alerts(&self, series: SeriesId) -> bool {
+        self.own_job().is_some()
+            || *self.thresholds.of(&self.store.series(series).origin) == Levels::default()
+    }
+
+    /// Takes in an alert that a recorder raised.
+    fn adopt(&mut self, event: &Event, change: &AlertChange, id: SeriesId, live: bool, outbox: &mut Outbox) {
+        let by = RaisedBy::Recorder { is_adopted: self.adopts_alerts(id) };
+        let handling = self.alert_states.change((id, change.kind), change.severity, by);
+        if handling.log {
+            self.keep(event.clone(), id, outbox);
+        }
+        if handling.announce {
+            let message = event.context().unwrap_or_default().to_owned();
+            let alert = alert_about(self.store.series(id), change.kind, change.severity, event.time, message);
+            let forecast = self.analysis.outlook(id).forecast().filter(|_| change.kind == AlertKind::Leak);
+            let seconds_to_limit = forecast.map(|forecast| forecast.likely.as_secs_f64());
+            let alert = Alert { percent: change.percent.or(alert.percent), seconds_to_limit, ..alert };
+            self.announce(id, alert, live, outbox);
+        }
+    }
+
     fn raise(&mut self, id: SeriesId, mut alert: Alert, live: bool, outbox: &mut Outbox) {
         let series = self.store.series(id);
-        // A failure that clears after its session's stop has not been mended.
-        if (alert.kind, alert.severity) == (AlertKind::Collector, Severity::Info)
-            && self.store.has_stopped(series)
-        {
-            alert.message = format!("{} has ended, and is no longer waited for", series.origin.subject());
+        // A run's recorder is the authority on its figures. Its own silence it cannot tell of.
+        let has_recorder = (self.follows || self.shows_runs) && series.origin.run.is_some();
+        match alert.kind {
+            AlertKind::Pressure if self.store.is_covered(series) => return,
+            AlertKind::Pressure | AlertKind::Leak | AlertKind::Fragmentation
+                if has_recorder && self.adopts_alerts(id) =>
+            {
+                return;
+            }
+            // A failure that clears after its session's stop has not been mended.
+            AlertKind::Collector if alert.severity == Severity::Info && self.store.has_stopped(series) => {
+                alert.message = format!("{} has ended, and is no longer waited for", series.origin.subject());
+            }
+            _ => {}
         }
-        self.alerts_raised += u64::from(alert.severity != Severity::Info);
         // These are events already.
-        if !matches!(alert.kind, AlertKind::Oom | AlertKind::Died | AlertKind::Collector) {
+        if matches!(alert.kind, AlertKind::Oom | AlertKind::Died | AlertKind::Collector) {
+            return self.announce(id, alert, live, outbox);
+        }
+        let handling = self.alert_states.change((id, alert.kind), alert.severity, RaisedBy::ThisSession);
+        if handling.log {
             let kind = match alert.severity {
                 Severity::Info => EventKind::AlertCleared,
                 Severity::Warning => EventKind::Warning,
                 Severity::Critical => EventKind::Critical,
             };
-            let metadata = json!({ ALERT_KEY: alert.kind, "usage_percent": alert.percent });
+            let change = AlertChange { kind: alert.kind, severity: alert.severity, percent: alert.percent };
             let event = Event::new(alert.time, kind, Arc::clone(&series.origin))
                 .with_reading(series.reading)
                 .with_context(alert.message.as_str())
-                .with_metadata(&metadata);
+                .with_body(Body::Alert(Arc::new(change)));
             self.keep(event, id, outbox);
         }
+        if handling.announce {
+            self.announce(id, alert, live, outbox);
+        }
+    }
+
+    fn announce(&mut self, id: SeriesId, mut alert: Alert, live: bool, outbox: &mut Outbox) {
+        let is_about_it = matches!(alert.kind, AlertKind::Leak | AlertKind::Oom | AlertKind::Pressure);
+        if let Some(holder) = self.analysis.leak_holder(id).filter(|_| is_about_it) {
+            (alert.holder, alert.site) =
+                (holder.name.clone(), holder.kept.as_ref().map(|kept| kept.site.clone()));
+        }
+        self.alerts_raised += u64::from(alert.severity != Severity::Info);
         if live {
             self.live_alert_count += 1;
             self.live_alerts.drain(..self.live_alerts.len().saturating_sub(LIVE_ALERTS - 1));
@@ -166,11 +238,4 @@ impl Tracked {
             outbox.alerts.push((self.store.series(id).origin.session.clone(), alert));
         }
     }
-}
-
-/// The metadata key that holds the kind of an alert that this program raised.
-const ALERT_KEY: &str = "stormlog_tui_alert";
-
-fn is_our_alert(event: &Event) -> bool {
-    event.metadata.as_json().contains(ALERT_KEY)
 }

@@ -153,7 +153,7 @@ fn phases_nest_and_one_opened_before_the_first_sample_is_kept() {
     drop(epoch);
     let events = session.poll(Cursor::default()).events;
     let phases: Vec<_> =
-        events.iter().filter(|event| event.phase.is_some()).filter_map(Event::context).collect();
+        events.iter().filter(|event| event.phase().is_some()).filter_map(Event::context).collect();
     assert_eq!(
         phases,
         [
@@ -169,9 +169,9 @@ fn phases_nest_and_one_opened_before_the_first_sample_is_kept() {
 fn a_cleanup_is_claimed_only_if_it_happened_and_reports_what_was_freed() {
     let (card, session) = started();
     card.sample(50);
-    assert!(session.clean_up(CleanupLevel::Standard).unwrap_err().0.contains("--on-cleanup"));
+    assert!(session.clean_up(CleanupLevel::Standard).unwrap_err().to_string().contains("--on-cleanup"));
     let failing = session.on_cleanup(|_| Err("no luck".into()));
-    assert!(session.clean_up(CleanupLevel::Standard).unwrap_err().0.contains("no luck"));
+    assert!(session.clean_up(CleanupLevel::Standard).unwrap_err().to_string().contains("no luck"));
     assert_eq!(session.statistics().cleanups, 0);
     session.remove_callback(failing);
     session.on_cleanup(move |_| {
@@ -226,6 +226,37 @@ fn a_failing_recording_is_switched_off_and_tracking_goes_on() {
         (session.summary().unwrap().status, session.statistics().devices[0].current),
         (SessionStatus::Incomplete, Some(Bytes::gib(20)))
     );
+}
+
+#[test]
+fn history_goes_on_loading_past_a_sink_that_hangs() {
+    struct Hanging;
+    impl Recording for Hanging {
+        fn name(&self) -> String {
+            "the sink".into()
+        }
+
+        fn append(&mut self, _: &[Event]) -> io::Result<()> {
+            loop {
+                std::thread::park();
+            }
+        }
+
+        fn written(&self) -> Option<u64> {
+            Some(0)
+        }
+    }
+    let (_card, session) = Card::session(&Settings::default());
+    session.record_to(Box::new(Hanging));
+    session.start().unwrap();
+    let origin = crate::testing::origin(0);
+    for batch in 0..5 {
+        let events =
+            (0..10_000).map(|tick| crate::testing::sample(&origin, f64::from(batch * 10_000 + tick), 100));
+        session.core.ingest(vec![Update::Events { events: events.collect(), live: false }]);
+    }
+    assert!(session.read(|tracked| tracked.store.events()) >= 50_000);
+    assert!(session.warnings()[0].starts_with("recording to the sink is off: nothing could be written"));
 }
 
 #[test]

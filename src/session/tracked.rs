@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::alerts::AlertStates;
 use super::watchdog::Watchdog;
-use crate::analysis::Analyst;
+use crate::analysis::Analysis;
 use crate::config::Settings;
 use crate::model::text::count;
 use crate::model::{
-    Alert, Event, JobView, Now, Origin, Pool, Process, SeriesId, SessionSummary, SkippedLine, SourceState,
+    Alert, Event, JobView, Now, Origin, Process, SeriesId, SessionSummary, SkippedLine, SourceState,
     SourceStatus, Thresholds, Timestamp,
 };
 use crate::store::{EventLog, MAX_SERIES, Series, Store};
@@ -19,16 +21,19 @@ pub struct SinkState {
     pub active: bool,
     /// A recording of this run has been switched off.
     pub failed: bool,
+    /// It works again, but lacks events from while it was off.
+    pub has_gap: bool,
     pub rollovers: u64,
     pub prunings: u64,
 }
 
 #[derive(Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Tracked {
     pub running: bool,
     pub store: Store,
     pub log: EventLog,
-    pub analyst: Analyst,
+    pub analysis: Analysis,
     pub thresholds: Thresholds,
     pub summary: Option<SessionSummary>,
     /// By name.
@@ -55,6 +60,15 @@ pub struct Tracked {
     /// Phases that were opened before then.
     pub(super) early_phases: Vec<Event>,
     pub(super) phase_sequence: u64,
+    /// Whether a source shows this host's runs, one of which may soon report a card itself.
+    pub(super) shows_runs: bool,
+    /// Whether its source is recordings that others write.
+    pub(super) follows: bool,
+    /// Whether no setting narrows it to some of a machine's cards.
+    pub(super) wants_every_card: bool,
+    pub(super) alert_states: AlertStates,
+    /// Alerts from the driver's figures that wait for that, each until its time.
+    pub(super) waiting_alerts: VecDeque<(Duration, SeriesId, Alert)>,
     /// When every source had ended. No silence is counted from then on.
     pub(super) ended: Option<Now>,
     /// When each series last had a warning or critical event.
@@ -67,7 +81,7 @@ impl Tracked {
             running: false,
             store: Store::new(settings.history),
             log: EventLog::new(settings.event_capacity),
-            analyst: Analyst::default(),
+            analysis: Analysis::new(!settings.follow.is_empty()),
             thresholds: settings.thresholds.clone(),
             summary: None,
             sources: BTreeMap::new(),
@@ -85,6 +99,11 @@ impl Tracked {
             own_origin: None,
             early_phases: Vec::new(),
             phase_sequence: 0,
+            shows_runs: false,
+            follows: !settings.follow.is_empty(),
+            wants_every_card: settings.follow.is_empty() && settings.devices.is_empty() && !settings.demo,
+            alert_states: AlertStates::default(),
+            waiting_alerts: VecDeque::new(),
             ended: None,
             last_alerts: HashMap::new(),
         }
@@ -93,6 +112,20 @@ impl Tracked {
     /// Whether no source is still connecting or loading.
     pub fn is_settled(&self) -> bool {
         !self.states().any(|state| matches!(state, SourceState::Connecting | SourceState::Loading { .. }))
+    }
+
+    /// The run that the session was opened on. A machine's monitor has none, whatever runs it shows.
+    pub fn own_job(&self) -> Option<&JobView> {
+        self.job.as_ref().filter(|job| job.is_alone)
+    }
+
+    /// Whether a machine's monitor has this from a run that is over.
+    pub fn is_of_an_ended_run(&self, origin: &Origin) -> bool {
+        let has_ended = |id| self.store.has_stopped(self.store.series(id)) || self.analysis.is_dead(id);
+        self.shows_runs
+            && self.own_job().is_none()
+            && origin.run.is_some()
+            && self.store.find(origin).is_some_and(has_ended)
     }
 
     /// Whether every source has said that nothing more will come.
@@ -126,7 +159,14 @@ impl Tracked {
                 count(events, "event")
             )
         });
-        self.notes.values().cloned().chain(failed).chain(skipped).chain(refused).collect()
+        self.notes
+            .values()
+            .cloned()
+            .chain(failed)
+            .chain(skipped)
+            .chain(refused)
+            .chain(self.unused_levels())
+            .collect()
     }
 
     /// Why the CPU is tracked, on a machine that simply has no accelerator. It is among the warnings.
@@ -137,7 +177,7 @@ impl Tracked {
     /// The current devices, without the limits watched beside them.
     pub fn fullest_first(&self) -> Vec<&Series> {
         let mut devices: Vec<_> =
-            self.store.current().filter(|series| series.origin.device.pool == Pool::Device).collect();
+            self.store.current().filter(|series| series.origin.device.memory.is_tracked()).collect();
         let fullness = |series: &Series| series.latest.map(|latest| (latest.share(), latest.pressing()));
         devices.sort_by(|a, b| fullness(b).partial_cmp(&fullness(a)).unwrap_or(std::cmp::Ordering::Equal));
         devices

@@ -1,26 +1,15 @@
-//! When to clean up, doing it, and measuring what it freed. It never signals or kills.
+//! When to clean up next, given the cleanups so far.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::json;
-
-use super::Tracked;
-use super::core::Core;
-use crate::model::{
-    Bytes, CleanupLevel, CleanupOutcome, Event, EventKind, Level, Levels, Now, Pool, SeriesId, Timestamp,
-};
-use crate::output::hooks;
-use crate::store::Series;
+use crate::model::{Body, Bytes, Event, Timestamp};
 
 const CHECK_EVERY: Duration = Duration::from_secs(5);
 const AT_MOST_EVERY: Duration = Duration::from_secs(30);
-/// After this many cleanups in a row that freed next to nothing, the watchdog rests.
-const FRUITLESS: u32 = 3;
+/// After this many cleanups in a row that freed next to nothing, the watchdog pauses.
+const MAX_INEFFECTIVE: u32 = 3;
 /// "Next to nothing", as a share of the limit.
-const NEXT_TO_NOTHING: f64 = 0.01;
-/// The metadata key of a `cleanup` event's outcome.
-const OUTCOME_KEY: &str = "stormlog_tui_cleanup";
+const LEAST_USEFUL_SHARE: f64 = 0.01;
 
 /// Why a cleanup runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +17,16 @@ pub enum Reason {
     Asked,
     OverLevel,
     OverMaximum,
+}
+
+impl Reason {
+    pub(super) fn words(self) -> Option<&'static str> {
+        match self {
+            Self::Asked => None,
+            Self::OverLevel => Some("over the cleanup level"),
+            Self::OverMaximum => Some("over the maximum"),
+        }
+    }
 }
 
 /// The cleanups so far, by whomever, and the pacing of the next.
@@ -39,28 +38,24 @@ pub struct Watchdog {
     pub busy: bool,
     /// The last check found memory over the maximum.
     pub over_maximum: bool,
-    fruitless: u32,
+    ineffective: u32,
     checked: Option<Duration>,
     ran: Option<Duration>,
 }
 
 impl Watchdog {
-    pub fn is_resting(&self) -> bool {
-        self.fruitless >= FRUITLESS
+    pub fn is_paused(&self) -> bool {
+        self.ineffective >= MAX_INEFFECTIVE
     }
 
     pub(super) fn note(&mut self, event: &Event) {
-        let outcome = event
-            .metadata
-            .parse()
-            .remove(OUTCOME_KEY)
-            .and_then(|value| serde_json::from_value::<CleanupOutcome>(value).ok());
+        let freed = if let Body::Cleanup(outcome) = &event.body { outcome.total_freed() } else { None };
         self.cleanups += 1;
-        self.last = Some((event.time, outcome.and_then(|outcome| outcome.total_freed())));
+        self.last = Some((event.time, freed));
     }
 
     /// Whether to clean up at `now`, given which levels memory is over.
-    fn decide(&mut self, now: Duration, over_level: bool, over_maximum: bool) -> Option<Reason> {
+    pub(super) fn decide(&mut self, now: Duration, over_level: bool, over_maximum: bool) -> Option<Reason> {
         let passed = |since: Option<Duration>, wait: Duration| {
             since.is_none_or(|since| now.saturating_sub(since) >= wait)
         };
@@ -69,164 +64,19 @@ impl Watchdog {
         }
         (self.checked, self.over_maximum) = (Some(now), over_maximum);
         if !over_level && !over_maximum {
-            self.fruitless = 0;
+            self.ineffective = 0;
         }
-        let due = over_level && !self.is_resting() && passed(self.ran, AT_MOST_EVERY);
+        let due = over_level && !self.is_paused() && passed(self.ran, AT_MOST_EVERY);
         let reason = if over_maximum { Some(Reason::OverMaximum) } else { due.then_some(Reason::OverLevel) };
         self.ran = reason.map(|_| now).or(self.ran);
         reason
     }
 
-    fn judge(&mut self, freed: Option<i64>, limit: Option<Bytes>) {
-        let worthwhile = limit.map_or(Bytes::mib(1).as_f64(), |limit| limit.as_f64() * NEXT_TO_NOTHING);
-        self.fruitless =
-            if freed.is_some_and(|freed| freed as f64 >= worthwhile) { 0 } else { self.fruitless + 1 };
+    pub(super) fn note_freed(&mut self, freed: Option<i64>, limit: Option<Bytes>) {
+        let worthwhile = limit.map_or(Bytes::mib(1).as_f64(), |limit| limit.as_f64() * LEAST_USEFUL_SHARE);
+        self.ineffective =
+            if freed.is_some_and(|freed| freed as f64 >= worthwhile) { 0 } else { self.ineffective + 1 };
     }
-}
-
-impl Tracked {
-    /// The series whose figures are of the present.
-    fn fresh(&self, now: Now) -> impl Iterator<Item = &Series> {
-        self.store.current().filter(move |series| {
-            series.latest.is_some() && !series.is_stale(now) && !self.store.has_stopped(series)
-        })
-    }
-
-    /// Whether any memory is over `own`, a level of the watchdog's, or else over its alert level.
-    fn any_over(&self, now: Now, own: Option<Level>, alert: fn(&Levels) -> Level) -> bool {
-        self.fresh(now).filter(|series| series.origin.device.pool != Pool::Shm).any(|series| {
-            let own = own.filter(|level| {
-                series.origin.device.pool == Pool::Device || matches!(level, Level::Percent(_))
-            });
-            let level = own.unwrap_or_else(|| alert(&self.thresholds.of(&series.origin)));
-            let line = level.resolve(series.latest.and_then(|latest| latest.limit));
-            line.zip(series.reading.pressing()).is_some_and(|(line, bytes)| bytes > line)
-        })
-    }
-}
-
-/// What a cleanup can give back: the allocator's pool, or the working set on a host.
-fn held(series: &Series) -> Option<Bytes> {
-    let pool = series.reading.pool().filter(|_| !series.origin.device.is_host());
-    pool.or(series.reading.pressing())
-}
-
-impl Core {
-    pub fn check_watchdog(&self) {
-        let delegated =
-            self.controls.iter().any(|control| control.has_own_watchdog() && control.unreachable().is_none());
-        if !self.tracked.lock().thresholds.auto_cleanup || delegated || self.cleanup_unreachable().is_some() {
-            return;
-        }
-        let (now, mut tracked) = (Now::read(), self.tracked.lock());
-        let over_level = tracked.any_over(now, tracked.thresholds.cleanup_at, |levels| levels.warn);
-        let over_maximum = tracked.any_over(now, tracked.thresholds.max_memory, |levels| levels.critical);
-        if let (Some(reason), Some(core)) =
-            (tracked.watchdog.decide(now.steady, over_level, over_maximum), self.this.upgrade())
-        {
-            // A failure is shown as a warning.
-            std::thread::spawn(move || core.clean_up(CleanupLevel::Standard, reason).ok());
-        }
-    }
-
-    pub fn cleanup_unreachable(&self) -> Option<String> {
-        let reasons: Option<Vec<_>> = self.controls.iter().map(|control| control.unreachable()).collect();
-        let reason = reasons?.into_iter().next().unwrap_or_else(|| crate::source::NO_JOB.to_owned());
-        (!self.callbacks.has_cleanup() && self.settings.on_cleanup.is_none()).then_some(reason)
-    }
-
-    pub fn clean_up(&self, level: CleanupLevel, reason: Reason) -> Result<CleanupOutcome, String> {
-        if let Some(why) = self.cleanup_unreachable() {
-            return Err(why);
-        }
-        if self.change(|tracked| std::mem::replace(&mut tracked.watchdog.busy, true)) {
-            return Err("a cleanup is still under way".to_owned());
-        }
-        let before: Vec<_> = {
-            let tracked = self.tracked.lock();
-            let devices =
-                tracked.fresh(Now::read()).filter(|series| series.origin.device.pool == Pool::Device);
-            devices.filter_map(|series| Some((series.id, held(series)?))).collect()
-        };
-        let (mut outcome, recorded_elsewhere) = self.carry_out(level);
-        if outcome.reached > 0 && outcome.freed.is_empty() {
-            outcome.freed = self.measure(&before);
-        }
-        let failure = Some(outcome.errors.join("; ")).filter(|errors| !errors.is_empty());
-        self.transact(|tracked, now, outbox| {
-            tracked.watchdog.busy = false;
-            tracked.note("cleanup", failure.as_ref().map(|errors| format!("cleanup: {errors}")));
-            let fullest = tracked
-                .fullest_first()
-                .first()
-                .map(|series| (series.id, Arc::clone(&series.origin), series.latest));
-            if reason != Reason::Asked {
-                tracked.watchdog.judge(
-                    outcome.total_freed(),
-                    fullest.as_ref().and_then(|(_, _, latest)| (*latest)?.limit),
-                );
-            }
-            if let Some((id, origin, _)) = fullest.filter(|_| outcome.reached > 0 && !recorded_elsewhere) {
-                let event = Event::new(now.wall, EventKind::Cleanup, origin)
-                    .with_context(describe(level, reason, &outcome))
-                    .with_metadata(&json!({ OUTCOME_KEY: outcome }));
-                tracked.keep(event, id, outbox);
-            }
-            true
-        });
-        match outcome.reached {
-            0 => Err(failure.unwrap_or_else(|| "the cleanup reached nothing".to_owned())),
-            _ => Ok(outcome),
-        }
-    }
-
-    /// Runs the callbacks, the command and the job's own cleanup. Also says whether a recorder
-    /// has logged it.
-    fn carry_out(&self, level: CleanupLevel) -> (CleanupOutcome, bool) {
-        let command = self
-            .settings
-            .on_cleanup
-            .as_ref()
-            .map(|command| hooks::run_cleanup(command, level, self.settings.pid));
-        let (done, failed): (Vec<_>, Vec<_>) =
-            self.callbacks.cleanup(level).into_iter().chain(command).partition(Result::is_ok);
-        let errors = failed.into_iter().filter_map(Result::err).collect();
-        let mut outcome = CleanupOutcome { reached: done.len(), freed: Vec::new(), errors };
-        let mut recorded_elsewhere = false;
-        for control in self.controls.iter().filter(|control| control.unreachable().is_none()) {
-            let part = control.clean_up(level);
-            recorded_elsewhere |= control.has_own_watchdog() && part.reached > 0;
-            outcome.reached += part.reached;
-            outcome.freed.extend(part.freed);
-            outcome.errors.extend(part.errors);
-        }
-        (outcome, recorded_elsewhere)
-    }
-
-    /// Waits for samples taken after the cleanup, and compares.
-    fn measure(&self, before: &[(SeriesId, Bytes)]) -> Vec<(String, i64)> {
-        let done = Timestamp::now();
-        let renewed = |tracked: &Tracked, id: SeriesId| {
-            tracked.store.series(id).latest.is_some_and(|latest| latest.time > done)
-        };
-        let patience = (3 * self.settings.interval + Duration::from_secs(2)).min(Duration::from_secs(10));
-        self.wait_until(patience, |tracked| before.iter().all(|(id, _)| renewed(tracked, *id)));
-        let tracked = self.tracked.lock();
-        let freed = |&(id, before): &(SeriesId, Bytes)| {
-            let series = Some(tracked.store.series(id)).filter(|_| renewed(&tracked, id))?;
-            Some((series.origin.subject(), before.0 as i64 - held(series)?.0 as i64))
-        };
-        before.iter().filter_map(freed).collect()
-    }
-}
-
-fn describe(level: CleanupLevel, reason: Reason, outcome: &CleanupOutcome) -> String {
-    let why = match reason {
-        Reason::Asked => "",
-        Reason::OverLevel => " (over the cleanup level)",
-        Reason::OverMaximum => " (over the maximum)",
-    };
-    format!("Performed {} memory cleanup{why}: {}", level.name(), outcome.summary())
 }
 
 #[cfg(test)]
@@ -238,7 +88,7 @@ mod tests {
         let mut watchdog = Watchdog::default();
         let mut runs_at = |second: &u64| {
             let reason = watchdog.decide(Duration::from_secs(*second), true, over_maximum);
-            reason.inspect(|_| watchdog.judge(Some(freed), Some(Bytes::gib(80)))).is_some()
+            reason.inspect(|_| watchdog.note_freed(Some(freed), Some(Bytes::gib(80)))).is_some()
         };
         (0..180).filter(&mut runs_at).collect()
     }
@@ -256,7 +106,7 @@ mod tests {
 
     #[test]
     fn falling_below_the_level_ends_a_rest() {
-        let mut watchdog = Watchdog { fruitless: FRUITLESS, ..Watchdog::default() };
+        let mut watchdog = Watchdog { ineffective: MAX_INEFFECTIVE, ..Watchdog::default() };
         assert_eq!(watchdog.decide(Duration::from_secs(0), true, false), None);
         assert_eq!(watchdog.decide(Duration::from_secs(5), false, false), None);
         assert_eq!(watchdog.decide(Duration::from_secs(10), true, false), Some(Reason::OverLevel));

@@ -1,15 +1,14 @@
 //! `--demo`: a simulated job that leaks and dies, fed in as any other source's events are.
 
+mod census;
 mod rank;
 
-use std::time::Duration;
-
-use self::rank::{RANKS, Rank};
+use self::rank::{INTERVAL, RANKS, Rank};
 use super::{Feed, Source, Update};
 use crate::model::{Event, SourceState, SourceStatus, Timestamp};
 
 const NAME: &str = "demo";
-const INTERVAL: Duration = Duration::from_millis(500);
+
 /// How long the job has been running when the demo opens, in ticks. Rank 3 is full 7 s later.
 const HISTORY: u32 = 1183;
 

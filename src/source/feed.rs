@@ -1,12 +1,33 @@
-//! A source's handle on its session.
+//! A source, and its handle on the session.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-use super::Update;
+use super::{Control, Update};
 use crate::model::{SessionSummary, SourceState, SourceStatus};
+
+/// Something that produces updates.
+pub trait Source: Send {
+    /// Starts the source's threads and returns at once. They end when the feed closes, and nobody
+    /// waits for them. One that must be waited for says so in a status before this returns.
+    fn start(&mut self, feed: Feed);
+
+    /// Whether it measures this machine. Such a source records under [`Feed::session`], and is
+    /// ended and started anew with each session. Any other is started once, and only paused.
+    fn is_local(&self) -> bool {
+        false
+    }
+
+    /// Releases what outlives threads, such as child processes. The feed is closed by then.
+    fn stop(&mut self) {}
+
+    /// The way to the job behind this source, if there is one.
+    fn control(&self) -> Option<Arc<dyn Control>> {
+        None
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Flow {
@@ -15,7 +36,7 @@ enum Flow {
     Closed,
 }
 
-struct Shared {
+struct FeedState {
     flow: Mutex<Flow>,
     changed: Condvar,
     session: SessionSummary,
@@ -25,11 +46,11 @@ struct Shared {
 /// Takes a source's updates into the session on the caller's own thread, so there is no queue to
 /// grow. One call is at most one redraw.
 #[derive(Clone)]
-pub struct Feed(Arc<Shared>);
+pub struct Feed(Arc<FeedState>);
 
 impl Feed {
     pub fn new(session: SessionSummary, deliver: impl Fn(Vec<Update>) + Send + Sync + 'static) -> Self {
-        Self(Arc::new(Shared {
+        Self(Arc::new(FeedState {
             flow: Mutex::new(Flow::Open),
             changed: Condvar::new(),
             session,

@@ -1,19 +1,22 @@
 //! `--prometheus`: a fleet's figures through a Prometheus server's query API.
 
 mod api;
-mod fleet;
+mod devices;
+mod error;
 mod selector;
 mod table;
 
 use std::time::Duration;
 
 use self::api::{Api, When};
-use self::fleet::Fleet;
-use self::table::{METRICS, Metric, Table};
+use self::devices::ScrapedDevices;
+pub use self::error::PrometheusError;
+use self::selector::Selector;
+use self::table::{DCGM_USED, METRICS, MetricTable};
 use super::{Feed, Source, Update};
 use super::{backoff, remote::Skew};
 use crate::config::Settings;
-use crate::model::{SourceState, SourceStatus, Timestamp};
+use crate::model::{Event, SourceState, SourceStatus, Timestamp};
 
 /// Prometheus's usual scrape interval, assumed until a series has two samples.
 const USUAL_SCRAPE: Duration = Duration::from_secs(15);
@@ -23,11 +26,13 @@ const MOST_POINTS: usize = 3600;
 const FLEET_POINTS: usize = 1_000_000;
 /// …fetched this many at a time.
 const POINTS_AT_ONCE: usize = 100_000;
+/// As many UUIDs as fit in the address of a query.
+const CARDS_AT_ONCE: usize = 100;
 
 pub struct Prometheus(Option<Poller>);
 
 impl Prometheus {
-    pub fn new(settings: &Settings) -> Result<Self, String> {
+    pub fn new(settings: &Settings) -> Result<Self, PrometheusError> {
         Ok(Self(Some(Poller {
             api: Api::new(settings)?,
             selector: selector::parse(settings.selector.as_deref().unwrap_or_default())?,
@@ -35,8 +40,8 @@ impl Prometheus {
             fastest: settings.interval.max(Duration::from_secs(1)),
             scrape: None,
             skew: Skew::default(),
-            fleet: Fleet::default(),
-            told: None,
+            devices: ScrapedDevices::default(),
+            last_sent: None,
         })))
     }
 }
@@ -52,16 +57,15 @@ impl Source for Prometheus {
 
 struct Poller {
     api: Api,
-    /// Label matchers in braces, or nothing.
-    selector: String,
+    selector: Selector,
     backfill: Duration,
     fastest: Duration,
     /// The time between a series' samples, once measured.
     scrape: Option<Duration>,
     skew: Skew,
-    fleet: Fleet,
+    devices: ScrapedDevices,
     /// The server's remark and the skew, as last sent with `Live`.
-    told: Option<(Option<String>, Skew)>,
+    last_sent: Option<(Option<String>, Skew)>,
 }
 
 impl Poller {
@@ -74,8 +78,8 @@ impl Poller {
                     self.pause()
                 }
                 Err(why) => {
-                    (failures, self.told) = (failures + 1, None);
-                    feed.send([self.status(SourceState::Failed(why))]);
+                    (failures, self.last_sent) = (failures + 1, None);
+                    feed.send([self.status(SourceState::Failed(why.to_string()))]);
                     backoff(failures)
                 }
             };
@@ -94,7 +98,7 @@ impl Poller {
         Update::Status(SourceStatus { name: self.api.name.clone(), host: None, state })
     }
 
-    fn poll(&mut self, feed: &Feed) -> Result<(), String> {
+    fn poll(&mut self, feed: &Feed) -> Result<(), PrometheusError> {
         let asked = Timestamp::now();
         let now = self.api.now()?;
         self.skew.measure_between(now, asked, Timestamp::now());
@@ -103,28 +107,26 @@ impl Poller {
         if self.scrape.is_none() {
             self.scrape = self.measure_scrape(&current, now)?;
         }
-        let first = !self.fleet.has_begun();
-        self.fleet.meet(&current);
+        let first = !self.devices.has_begun();
+        self.devices.add_devices(&current);
         if first && let Err(why) = self.fill_in(feed, now) {
             let text = Some(format!(
                 "history is missing: {why}. A shorter --backfill or a --selector asks for less"
             ));
             feed.send([Update::Warning { topic: "backfill".to_owned(), text }]);
         }
-        if first && self.fleet.is_empty() {
-            let (name, selector) = (&self.api.name, &self.selector);
-            return Err(format!(
-                "{name} has no series {}{selector} or {}{selector}; check --selector, and that it scrapes `stormlog-tui record --metrics` or a DCGM exporter",
-                crate::output::metrics::USED,
-                table::DCGM_USED
-            ));
+        if first && self.devices.is_empty() {
+            let wanted =
+                [crate::output::metrics::USED, DCGM_USED].map(|name| format!("{name}{}", self.selector));
+            return Err(PrometheusError::NoSeries { server: self.api.name.clone(), wanted });
         }
         let interval = self.scrape.unwrap_or(USUAL_SCRAPE).max(self.pause());
-        let events = self.fleet.present(&current, now, interval, self.skew);
+        let mut events = self.release_cards(&current, now)?;
+        events.extend(self.devices.present(&current, now, interval, self.skew));
         let mut updates =
             Vec::from_iter((!events.is_empty()).then_some(Update::Events { events, live: !first }));
-        let news = (self.api.remark.take(), self.skew);
-        if self.told.replace(news.clone()).as_ref() != Some(&news) {
+        let news = (self.api.warning.take(), self.skew);
+        if self.last_sent.replace(news.clone()).as_ref() != Some(&news) {
             updates.push(Update::Warning { topic: "prometheus".to_owned(), text: news.0 });
             updates.extend([self.skew.warning(&self.api.name), self.status(SourceState::Live)]);
         }
@@ -135,43 +137,66 @@ impl Poller {
     }
 
     /// Asks for each metric in turn, leaving out those of an exporter that is not there.
-    fn fetch(&mut self, when: When) -> Result<Table, String> {
-        let mut table = Table::default();
+    fn fetch(&mut self, when: When) -> Result<MetricTable, PrometheusError> {
+        let mut table = MetricTable::default();
         for metric in METRICS {
             if metric.leads || table.has(metric.exporter) {
-                let series = self.series(metric);
                 // A plain range query would miss the peaks between its steps, and paint over gaps.
-                let query = match when {
+                let query = self.selector.query(metric, |series| match when {
                     When::At(_) => series,
                     When::Range { step, .. } => format!("{}({series}[{}s])", metric.summary, step.as_secs()),
-                };
-                table.add(metric, self.api.query(&query, when)?);
+                });
+                let mut found = self.api.query(&query, when)?;
+                // Within a step of history, a card may have had a series of its own for only a part.
+                if matches!(when, When::At(_)) {
+                    table::drop_pods_shares(metric, &mut found);
+                }
+                table.add(metric, found);
             }
         }
         Ok(table)
     }
 
-    fn series(&self, metric: &Metric) -> String {
-        format!("{}{}", metric.name, self.selector)
+    /// Ends the cards that are still reported, but no longer for a selected pod. They have not failed.
+    fn release_cards(
+        &mut self,
+        current: &MetricTable,
+        now: Timestamp,
+    ) -> Result<Vec<Event>, PrometheusError> {
+        let missing =
+            if self.selector.picks_by_pod() { self.devices.missing_cards(current) } else { Vec::new() };
+        let mut reported = Vec::new();
+        for uuids in missing.chunks(CARDS_AT_ONCE) {
+            let query = format!("{DCGM_USED}{{UUID=~\"{}\"}}", uuids.join("|"));
+            reported.extend(self.api.query(&query, When::At(now))?);
+        }
+        Ok(self.devices.release(&reported, current, self.skew))
     }
 
     /// An answer bears the time of the question, even if its sample is five minutes old.
-    fn date(&mut self, current: &mut Table, now: Timestamp) -> Result<(), String> {
+    fn date(&mut self, current: &mut MetricTable, now: Timestamp) -> Result<(), PrometheusError> {
         for metric in current.leading() {
-            let query = format!("timestamp({})", self.series(metric));
+            let query = self.selector.query(metric, |series| format!("timestamp({series})"));
             current.date(metric, self.api.query(&query, When::At(now))?);
         }
         Ok(())
     }
 
     /// The median time between samples.
-    fn measure_scrape(&mut self, current: &Table, now: Timestamp) -> Result<Option<Duration>, String> {
+    fn measure_scrape(
+        &mut self,
+        current: &MetricTable,
+        now: Timestamp,
+    ) -> Result<Option<Duration>, PrometheusError> {
         for window in ["40s", "10m"] {
             let mut steps = Vec::new();
             for metric in current.leading() {
-                let found = self.api.query(&format!("{}[{window}]", self.series(metric)), When::At(now))?;
-                let pairs = found.iter().flat_map(|series| series.points.windows(2));
-                steps.extend(pairs.map(|pair| pair[1].0.since(pair[0].0)));
+                for selector in self.selector.alternatives() {
+                    let found =
+                        self.api.query(&format!("{}{selector}[{window}]", metric.name), When::At(now))?;
+                    let pairs = found.iter().flat_map(|series| series.points.windows(2));
+                    steps.extend(pairs.map(|pair| pair[1].0.since(pair[0].0)));
+                }
             }
             steps.sort_unstable();
             if let Some(median) = steps.get(steps.len() / 2) {
@@ -182,8 +207,8 @@ impl Poller {
     }
 
     /// Sends the history, oldest first.
-    fn fill_in(&mut self, feed: &Feed, now: Timestamp) -> Result<(), String> {
-        let devices = self.fleet.len().max(1);
+    fn fill_in(&mut self, feed: &Feed, now: Timestamp) -> Result<(), PrometheusError> {
+        let devices = self.devices.len().max(1);
         let points = (FLEET_POINTS / devices).clamp(60, MOST_POINTS);
         let finest = self.scrape.unwrap_or(USUAL_SCRAPE).max(self.backfill / points as u32);
         let step = Duration::from_secs_f64(finest.as_secs_f64().round().max(1.0));
@@ -192,7 +217,7 @@ impl Poller {
             let start = now.minus(step * (left - 1));
             left = left.saturating_sub((POINTS_AT_ONCE / devices).max(1) as u32);
             let past = self.fetch(When::Range { start, end: now.minus(step * left), step })?;
-            let events = self.fleet.past(&past, step, self.skew);
+            let events = self.devices.past(&past, step, self.skew);
             if !events.is_empty() {
                 let loading = self.status(SourceState::Loading { done: self.api.received, total: None });
                 feed.send([loading, Update::Events { events, live: false }]);

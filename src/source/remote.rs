@@ -3,10 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::json;
-
 use crate::model::text::span;
-use crate::model::{Event, EventKind, Origin, Timestamp};
+use crate::model::{Body, Event, EventKind, Health, HealthChange, Origin, Timestamp};
 use crate::source::Update;
 
 /// Clocks nearer than this count as agreeing, since a message's delay looks the same.
@@ -46,15 +44,16 @@ impl Skew {
 
 /// Says that a device's figures have stopped coming, which leaves a gap in its chart.
 pub fn lost(origin: &Arc<Origin>, time: Timestamp, why: &str) -> Event {
+    let change =
+        HealthChange { health: Health::Unhealthy, error: Some(why.to_owned()), ..HealthChange::default() };
     Event::new(time, EventKind::CollectorDegraded, Arc::clone(origin))
         .with_context(why)
-        .with_metadata(&json!({ "collector_health_status": "unhealthy", "collector_last_error": why }))
+        .with_body(Body::Health(Arc::new(change)))
 }
 
 pub fn regained(origin: &Arc<Origin>, time: Timestamp) -> Event {
     Event::new(time, EventKind::CollectorRecovered, Arc::clone(origin))
         .with_context("Figures are arriving again")
-        .with_metadata(&json!({ "collector_health_status": "healthy" }))
 }
 
 /// Ends the session of a device that is no longer waited for and, if it `was_lost`, that failure.

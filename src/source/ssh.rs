@@ -2,9 +2,10 @@
 
 mod command;
 mod connection;
+mod error;
 mod hosts;
-mod ledger;
 mod note;
+mod positions;
 mod receiver;
 pub mod relay;
 
@@ -14,7 +15,8 @@ use std::time::{Duration, Instant};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::command::Launcher;
-use self::connection::Slot;
+use self::connection::SshProcess;
+pub use self::error::SshError;
 use self::receiver::Receiver;
 use super::{Feed, Source};
 use crate::config::Settings;
@@ -30,11 +32,11 @@ const OTHER_DESCRIPTORS: u64 = 256;
 
 pub struct Ssh {
     launcher: Arc<Launcher>,
-    hosts: Vec<(String, Arc<Slot>)>,
+    hosts: Vec<(String, Arc<SshProcess>)>,
 }
 
 impl Ssh {
-    pub fn new(settings: &Settings) -> Result<Self, String> {
+    pub fn new(settings: &Settings) -> Result<Self, SshError> {
         let hosts = hosts::parse(settings.ssh.as_deref().unwrap_or_default())?;
         Ok(Self {
             launcher: Arc::new(Launcher::new(settings)?),
@@ -46,19 +48,19 @@ impl Ssh {
 impl Source for Ssh {
     fn start(&mut self, feed: Feed) {
         allow_descriptors(OTHER_DESCRIPTORS + DESCRIPTORS_EACH * self.hosts.len() as u64);
-        let ledger = Arc::default();
+        let positions = Arc::default();
         let receiver =
-            |(host, _): &(String, _)| Receiver::new(host, self.launcher.follows, Arc::clone(&ledger));
+            |(host, _): &(String, _)| Receiver::new(host, self.launcher.follows, Arc::clone(&positions));
         let receivers: Vec<_> = self.hosts.iter().map(receiver).collect();
         feed.send(receivers.iter().map(|receiver| receiver.status(SourceState::Connecting)));
-        for (place, (receiver, (_, slot))) in (0..).zip(receivers.into_iter().zip(&self.hosts)) {
-            let (launcher, slot, feed) = (Arc::clone(&self.launcher), Arc::clone(slot), feed.clone());
-            std::thread::spawn(move || watch(receiver, &launcher, &slot, &feed, STAGGER * place));
+        for (place, (receiver, (_, process))) in (0..).zip(receivers.into_iter().zip(&self.hosts)) {
+            let (launcher, process, feed) = (Arc::clone(&self.launcher), Arc::clone(process), feed.clone());
+            std::thread::spawn(move || watch(receiver, &launcher, &process, &feed, STAGGER * place));
         }
     }
 
     fn stop(&mut self) {
-        self.hosts.iter().for_each(|(_, slot)| slot.kill());
+        self.hosts.iter().for_each(|(_, process)| process.kill());
     }
 }
 
@@ -72,11 +74,11 @@ fn allow_descriptors(wanted: u64) {
 }
 
 /// Keeps one host connected until the feed closes or its source ends.
-fn watch(mut receiver: Receiver, launcher: &Launcher, slot: &Slot, feed: &Feed, delay: Duration) {
+fn watch(mut receiver: Receiver, launcher: &Launcher, process: &SshProcess, feed: &Feed, delay: Duration) {
     let (mut pause, mut failures) = (delay, 0);
     while feed.sleep(pause) {
         let began = Instant::now();
-        let why = connection::run(launcher, slot, &mut receiver, feed);
+        let why = connection::run(launcher, process, &mut receiver, feed);
         if receiver.has_ended() {
             return;
         }

@@ -6,10 +6,11 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::push_bounded;
+use super::bounded::push_bounded;
 use crate::model::{Bytes, Timestamp};
 
 const FANOUT: usize = 8;
+const FIGURES: usize = 5;
 /// Stands for an unknown value, so that a sample needs no `Option`s.
 const NONE: u64 = u64::MAX;
 
@@ -21,14 +22,18 @@ pub struct Point {
     pub reserved: Option<Bytes>,
     pub used: Option<Bytes>,
     pub limit: Option<Bytes>,
+    /// Not allocated, and not to be had either. It counts as taken.
+    pub set_aside: Option<Bytes>,
+    /// The share of time that the device computed, from 0 to 100.
+    pub busy_percent: Option<u8>,
     /// Samples are missing between the previous point and this one.
     pub after_gap: bool,
 }
 
 impl Point {
-    /// Allocated where it is known, else used.
+    /// Allocated and set aside where those are known, else used.
     pub fn pressing(&self) -> Option<Bytes> {
-        self.allocated.or(self.used)
+        Some(self.allocated.or(self.used)?.saturating_add(self.set_aside.unwrap_or(Bytes(0))))
     }
 
     /// How full it is, where 1 is the limit.
@@ -49,13 +54,34 @@ pub struct Extent {
 pub struct Column {
     pub first: Timestamp,
     pub last: Timestamp,
-    /// Allocated, reserved, used and limit. An unknown figure has `low` above `high`.
-    low: [u64; 4],
-    high: [u64; 4],
+    /// Allocated, reserved, used, limit and pressing. An unknown figure has `low` above `high`.
+    low: [u64; FIGURES],
+    high: [u64; FIGURES],
+    /// The least and greatest utilisation.
+    pub busy_percent: Option<(u8, u8)>,
     pub after_gap: bool,
 }
 
 impl Column {
+    /// The top of `figure` in each column, once they are [`Self::filled`].
+    pub fn held(columns: &[Option<Self>], figure: impl Fn(&Self) -> Option<Extent>) -> Vec<Option<Bytes>> {
+        Self::filled(columns.to_vec()).iter().map(|column| Some(figure(column.as_ref()?)?.high)).collect()
+    }
+
+    /// With each column held until the next sample, unless a gap lies between the two.
+    pub fn filled(mut columns: Vec<Option<Self>>) -> Vec<Option<Self>> {
+        let mut last = 0;
+        for index in 0..columns.len() {
+            let Some(column) = columns[index] else { continue };
+            if !column.after_gap {
+                let held = columns[last];
+                columns[last..index].fill(held);
+            }
+            last = index;
+        }
+        columns
+    }
+
     pub fn allocated(&self) -> Option<Extent> {
         self.extent(0)
     }
@@ -73,7 +99,7 @@ impl Column {
     }
 
     pub fn pressing(&self) -> Option<Extent> {
-        self.allocated().or_else(|| self.used())
+        self.extent(4)
     }
 
     fn extent(&self, figure: usize) -> Option<Extent> {
@@ -83,7 +109,9 @@ impl Column {
 
     fn absorb(&mut self, later: &Self) {
         self.last = later.last;
-        for figure in 0..4 {
+        let both = self.busy_percent.zip(later.busy_percent).map(|(a, b)| (a.0.min(b.0), a.1.max(b.1)));
+        self.busy_percent = both.or(self.busy_percent).or(later.busy_percent);
+        for figure in 0..FIGURES {
             self.low[figure] = self.low[figure].min(later.low[figure]);
             self.high[figure] = self.high[figure].max(later.high[figure]);
         }
@@ -91,23 +119,33 @@ impl Column {
 
     /// The highest of each figure, as one point.
     fn top(&self, time: Timestamp) -> Point {
-        let [allocated, reserved, used, limit] = [0, 1, 2, 3].map(|figure| Some(self.extent(figure)?.high));
-        Point { time, allocated, reserved, used, limit, after_gap: self.after_gap }
+        let [allocated, reserved, used, limit, pressing] =
+            std::array::from_fn(|figure| Some(self.extent(figure)?.high));
+        let set_aside =
+            pressing.zip(allocated).map(|(all, live)| all.saturating_sub(live)).filter(|rest| rest.0 > 0);
+        let busy_percent = self.busy_percent.map(|(_, high)| high);
+        Point { time, allocated, reserved, used, limit, set_aside, busy_percent, after_gap: self.after_gap }
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Sample {
-    /// The time, with the gap flag in its lowest bit.
-    stamp: i64,
-    figures: [u64; 4],
+struct StoredSample {
+    time: Timestamp,
+    figures: [u64; FIGURES],
+    busy_percent: Option<u8>,
+    after_gap: bool,
 }
 
-impl Sample {
+impl StoredSample {
     fn column(&self) -> Column {
-        let time = Timestamp(self.stamp & !1);
-        let high = self.figures.map(|figure| if figure == NONE { 0 } else { figure });
-        Column { first: time, last: time, low: self.figures, high, after_gap: self.stamp & 1 == 1 }
+        Column {
+            first: self.time,
+            last: self.time,
+            low: self.figures,
+            high: self.figures.map(|figure| if figure == NONE { 0 } else { figure }),
+            busy_percent: self.busy_percent.map(|busy| (busy, busy)),
+            after_gap: self.after_gap,
+        }
     }
 }
 
@@ -147,7 +185,7 @@ impl<T> Tier<T> {
 /// A series' points, in time order.
 #[derive(Debug)]
 pub struct History {
-    samples: Tier<Sample>,
+    samples: Tier<StoredSample>,
     tiers: Vec<Tier<Column>>,
     budget: usize,
     /// How far the clock has been set back in all. Entries are stored this much later than they read.
@@ -170,12 +208,14 @@ impl History {
 
     /// Appends a point that is no earlier than the last.
     pub(super) fn push(&mut self, point: &Point) {
-        let figures = [point.allocated, point.reserved, point.used, point.limit]
+        let figures = [point.allocated, point.reserved, point.used, point.limit, point.pressing()]
             .map(|figure| figure.map_or(NONE, |bytes| bytes.0));
         self.samples.push(
-            Sample {
-                stamp: point.time.0.wrapping_add(self.shift) & !1 | i64::from(point.after_gap),
+            StoredSample {
+                time: Timestamp(point.time.0.wrapping_add(self.shift)),
                 figures,
+                busy_percent: point.busy_percent,
+                after_gap: point.after_gap,
             },
             self.budget / 2,
         );
@@ -194,7 +234,7 @@ impl History {
 
     /// Moves all of history earlier, after the clock was set back.
     pub(super) fn shift_back(&mut self, by: Duration) {
-        self.shift = self.shift.saturating_add(Timestamp(0).plus(by).0) & !1;
+        self.shift = self.shift.saturating_add(Timestamp(0).plus(by).0);
     }
 
     /// The time of the first point.
@@ -229,7 +269,7 @@ impl History {
     #[cfg(any(test, feature = "internals"))]
     pub(super) fn footprint(&self) -> usize {
         let summaries: usize = self.tiers.iter().map(|tier| tier.entries.capacity()).sum();
-        self.samples.entries.capacity() * size_of::<Sample>() + summaries * size_of::<Column>()
+        self.samples.entries.capacity() * size_of::<StoredSample>() + summaries * size_of::<Column>()
     }
 
     fn spread(

@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 
-use super::push_bounded;
+use super::bounded::push_bounded;
+use super::packed::Packed;
 use crate::model::{Event, SeriesId};
 
 /// Alerts, OOMs and lifecycle events have a ring of their own, of this size.
@@ -35,10 +36,23 @@ pub struct Logged {
     notable: bool,
 }
 
+#[derive(Debug)]
+struct Entry {
+    sequence: u64,
+    series: SeriesId,
+    event: Packed,
+}
+
+impl Entry {
+    fn unpack(&self) -> Logged {
+        Logged { sequence: self.sequence, series: self.series, event: self.event.unpack(), notable: false }
+    }
+}
+
 /// Two rings, so that routine events cannot push out those that matter.
 #[derive(Debug)]
 pub struct EventLog {
-    routine: VecDeque<Logged>,
+    routine: VecDeque<Entry>,
     notable: VecDeque<Logged>,
     capacity: usize,
     next: u64,
@@ -52,20 +66,26 @@ impl EventLog {
     }
 
     pub fn push(&mut self, event: Event, series: SeriesId, notable: bool) {
-        let logged = Logged { sequence: self.next, series, event, notable };
+        let sequence = self.next;
         self.next += 1;
         let evicted = if notable {
-            push_bounded(&mut self.notable, logged, NOTABLE_EVENTS)
+            push_bounded(&mut self.notable, Logged { sequence, series, event, notable }, NOTABLE_EVENTS)
         } else {
-            push_bounded(&mut self.routine, logged, self.capacity)
+            push_bounded(
+                &mut self.routine,
+                Entry { sequence, series, event: Packed::new(event) },
+                self.capacity,
+            )
         };
         self.dropped += u64::from(evicted);
     }
 
     /// The retained events from `cursor` on, in the order of arrival.
-    pub fn since(&self, cursor: Cursor) -> impl Iterator<Item = &Logged> {
-        let [mut routine, mut notable] = [&self.routine, &self.notable]
-            .map(|ring| ring.range(ring.partition_point(|logged| logged.sequence < cursor.0)..).peekable());
+    pub fn since(&self, cursor: Cursor) -> impl Iterator<Item = Logged> {
+        let first = self.routine.partition_point(|entry| entry.sequence < cursor.0);
+        let mut routine = self.routine.range(first..).map(Entry::unpack).peekable();
+        let first = self.notable.partition_point(|logged| logged.sequence < cursor.0);
+        let mut notable = self.notable.range(first..).cloned().peekable();
         std::iter::from_fn(move || match (routine.peek(), notable.peek()) {
             (Some(first), Some(second)) if first.sequence < second.sequence => routine.next(),
             (_, Some(_)) => notable.next(),
@@ -76,20 +96,26 @@ impl EventLog {
     /// Takes at most `limit` events from `cursor` on, and leaves the rest for the next poll.
     pub fn poll(&self, cursor: Cursor, limit: usize) -> EventBatch {
         let mut waiting = self.since(cursor);
-        let events: Vec<_> = waiting.by_ref().take(limit).map(|logged| logged.event.clone()).collect();
+        let events: Vec<_> = waiting.by_ref().take(limit).map(|logged| logged.event).collect();
         let next = waiting.next().map_or(self.next, |logged| logged.sequence).max(cursor.0);
         EventBatch { missed: next - cursor.0 - events.len() as u64, events, next: Cursor(next) }
     }
 
     /// Whether an event that was read from this log is still retained.
     pub fn holds(&self, logged: &Logged) -> bool {
-        let ring = if logged.notable { &self.notable } else { &self.routine };
-        ring.front().is_some_and(|oldest| oldest.sequence <= logged.sequence)
+        let oldest = if logged.notable {
+            self.notable.front().map(|oldest| oldest.sequence)
+        } else {
+            self.routine.front().map(|oldest| oldest.sequence)
+        };
+        oldest.is_some_and(|oldest| oldest <= logged.sequence)
     }
 
-    /// The retained events that a healthy run writes all the time, oldest first.
-    pub fn routine(&self) -> &VecDeque<Logged> {
-        &self.routine
+    /// A series' retained events, apart from its samples.
+    pub fn of_series(&self, series: SeriesId) -> impl Iterator<Item = &Event> {
+        let notable = self.notable.iter().filter(move |logged| logged.series == series);
+        let routine = self.routine.iter().filter(move |entry| entry.series == series);
+        notable.map(|logged| &logged.event).chain(routine.filter_map(|entry| entry.event.unless_sample()))
     }
 
     /// The retained alerts, OOMs and lifecycle events, oldest first.

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use super::push_bounded;
+use super::bounded::push_bounded;
 use crate::model::{PhaseMark, Timestamp};
 
 /// Phases whose exits were lost must not pile up.

@@ -32,6 +32,17 @@ proptest! {
     }
 
     #[test]
+    fn an_event_comes_out_of_the_log_as_it_went_in(sizes in any::<[Option<u64>; 7]>(), change in any::<Option<i64>>(), kind in 0..3_usize) {
+        let [allocated, reserved, active, inactive, used, free, total] = sizes.map(|size| size.map(Bytes));
+        let reading = crate::model::Reading { allocated, reserved, active, inactive, used, free, total };
+        let kind = [EventKind::Sample, EventKind::LimitSample, EventKind::Peak][kind].clone();
+        let event = Event { reading, change, ..Event::new(at(1.0), kind, origin(0)).with_context("text") };
+        let mut log = EventLog::new(1);
+        log.push(event.clone(), SeriesId(0), false);
+        prop_assert_eq!(log.poll(Cursor::default(), 1).events, [event]);
+    }
+
+    #[test]
     fn polling_loses_and_repeats_nothing(notable in prop::collection::vec(any::<bool>(), 0..300), capacity in 1..100_usize, limit in 1..60_usize) {
         let (origin, mut log) = (origin(0), EventLog::new(capacity));
         let (mut cursor, mut seen, mut missed) = (Cursor::default(), Vec::new(), 0);

@@ -23,11 +23,11 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
 }
 
 /// The child's status, if it ends in time.
-pub fn wait(child: &mut Child, patience: Duration) -> Option<ExitStatus> {
+pub fn wait(child: &mut Child, timeout: Duration) -> Option<ExitStatus> {
     let began = Instant::now();
     loop {
         match child.try_wait() {
-            Ok(None) if began.elapsed() < patience => {
+            Ok(None) if began.elapsed() < timeout => {
                 std::thread::sleep(
                     (began.elapsed() / 4).clamp(Duration::from_millis(2), Duration::from_millis(200)),
                 );

@@ -8,7 +8,7 @@ use ureq::http::Uri;
 use ureq::tls::{RootCerts, TlsConfig};
 
 /// A client for `url` that hands back every status, and trusts `roots`.
-pub fn agent(url: &str, roots: RootCerts, patience: Duration, redirects: u32) -> ureq::Agent {
+pub fn agent(url: &str, roots: RootCerts, timeout: Duration, redirects: u32) -> ureq::Agent {
     #[expect(
         deprecated,
         reason = "it lacks post-quantum key exchange, but the other provider is a large C build"
@@ -20,8 +20,8 @@ pub fn agent(url: &str, roots: RootCerts, patience: Duration, redirects: u32) ->
         .http_status_as_error(false)
         .max_redirects(redirects)
         .redirect_auth_headers(ureq::config::RedirectAuthHeaders::SameHost)
-        .timeout_connect(Some(patience.min(Duration::from_secs(10))))
-        .timeout_global(Some(patience))
+        .timeout_connect(Some(timeout.min(Duration::from_secs(10))))
+        .timeout_global(Some(timeout))
         .user_agent(concat!("stormlog-tui/", env!("CARGO_PKG_VERSION")));
     // A cluster's proxy cannot reach this machine's loopback, where a forwarded port is.
     if is_loopback(url) { config.proxy(None) } else { config }.build().new_agent()
@@ -45,6 +45,16 @@ pub fn explain(error: &ureq::Error) -> String {
         ureq::Error::Io(error) => error.to_string(),
         other => other.to_string(),
     }
+}
+
+/// Whether the server's certificate was refused, or there is no authority to check it against.
+pub fn is_untrusted(error: &ureq::Error) -> bool {
+    let tls = match error {
+        ureq::Error::Rustls(error) => Some(error),
+        ureq::Error::Io(error) => error.get_ref().and_then(|inner| inner.downcast_ref()),
+        _ => None,
+    };
+    matches!(tls, Some(rustls::Error::InvalidCertificate(_) | rustls::Error::General(_)))
 }
 
 fn is_loopback(url: &str) -> bool {

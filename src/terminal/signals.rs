@@ -1,4 +1,4 @@
-//! Signals, heard on a thread of their own: the loop may be stuck writing to a stalled link.
+//! Signals, received on a thread of their own: the loop may be stuck writing to a stalled link.
 
 use std::io;
 use std::sync::Arc;
@@ -10,6 +10,8 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::input::Incoming;
 use crate::session::TrackerSession;
 
+/// How long quitting waits for a slow disk or hook.
+pub const CLOSE_TIMEOUT: Duration = Duration::from_millis(700);
 /// How long the loop gets to end by itself.
 const GRACE: Duration = Duration::from_secs(2);
 
@@ -43,7 +45,7 @@ pub fn listen(session: &Arc<TrackerSession>, sender: &UnboundedSender<Incoming>)
         sender.send(Incoming::End).ok();
         std::thread::sleep(GRACE);
         super::screen::abandon();
-        session.close(super::LAST_WRITES);
+        session.close(CLOSE_TIMEOUT);
         std::process::exit(0);
     });
     Ok(())

@@ -4,10 +4,11 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
+use ratatui::widgets::{Block, BorderType, Clear, Padding, Widget};
 
 use super::Theme;
-use crate::app::{Hits, State, Target, World};
-use crate::model::text::{self, cells, clean, wrap};
+use crate::app::{ClickTarget, Hits, State, World};
+use crate::model::text::{self, cells, clean, start_within, wrap};
 use crate::session::Tracked;
 
 /// A frame in the making, and all that it is drawn from.
@@ -23,8 +24,9 @@ pub struct Canvas<'a, 'b> {
 impl Canvas<'_, '_> {
     pub fn set(&mut self, x: u16, y: u16, character: char, style: Style) {
         if let Some(cell) = self.buffer.cell_mut((x, y)) {
-            cell.reset();
-            cell.set_char(character).set_style(style);
+            cell.set_char(character);
+            (cell.fg, cell.bg) = (style.fg.unwrap_or_default(), style.bg.unwrap_or_default());
+            cell.modifier = style.add_modifier - style.sub_modifier;
         }
     }
 
@@ -35,21 +37,25 @@ impl Canvas<'_, '_> {
             return area.x;
         }
         let (mut x, mut previous) = (area.x, None);
+        let is_too_long = width(line) > area.width;
         for span in &line.spans {
-            let style = line.style.patch(span.style);
-            for character in clean(&span.content).chars() {
+            let (style, whole) = (line.style.patch(span.style), clean(&span.content));
+            let shown =
+                if is_too_long { start_within(&whole, (area.right() - x - 1).into()) } else { &whole };
+            for character in shown.chars() {
                 let cells = cells(character);
                 if cells == 0 {
                     self.combine(previous, area.y, character);
-                } else if x + cells > area.right() {
-                    self.set(previous.filter(|_| x == area.right()).unwrap_or(x), area.y, '…', style);
-                    return area.right();
                 } else {
                     (0..cells).for_each(|cell| {
                         self.set(x + cell, area.y, if cell == 0 { character } else { ' ' }, style);
                     });
                     (previous, x) = (Some(x), x + cells);
                 }
+            }
+            if shown.len() < whole.len() {
+                self.set(x, area.y, '…', style);
+                return x + 1;
             }
         }
         x
@@ -106,16 +112,12 @@ impl Canvas<'_, '_> {
         if area.width < 5 || area.height < 2 {
             return Rect { width: 0, height: 0, ..area };
         }
-        let (left, right, top, bottom) = (area.x, area.right() - 1, area.y, area.bottom() - 1);
-        for (y, ends) in [(top, ['╭', '╮']), (bottom, ['╰', '╯'])] {
-            self.rule(Rect { y, ..area }, ends, border);
-        }
-        for y in top + 1..bottom {
-            self.set(left, y, '│', border);
-            self.set(right, y, '│', border);
-        }
+        let block = Block::bordered().border_type(BorderType::Rounded).border_style(border);
+        let block = block.padding(Padding::horizontal(1));
+        let inner = block.inner(area);
+        block.render(area, self.buffer);
         self.label(Rect { height: 1, ..area }, title.into().patch_style(self.theme.strong), Line::default());
-        Rect::new(left + 2, top + 1, area.width - 4, area.height - 2)
+        inner
     }
 
     pub fn rule(&mut self, row: Rect, [first, last]: [char; 2], style: Style) {
@@ -146,16 +148,16 @@ impl Canvas<'_, '_> {
             }
         };
         let (left, right) = (padded(left), padded(right));
-        if self.put(room, &left) + width(&right) < room.right() {
+        if self.put(room, &left) + width(&right) <= room.right() {
             self.put_right(room, &right);
         }
     }
 
     pub fn clear(&mut self, area: Rect) {
-        area.positions().for_each(|position| self.set(position.x, position.y, ' ', Style::new()));
+        Clear.render(area.intersection(self.buffer.area), self.buffer);
     }
 
-    pub fn hit(&mut self, area: Rect, target: Target) {
+    pub fn hit(&mut self, area: Rect, target: ClickTarget) {
         self.hits.targets.push((area, target));
     }
 }

@@ -1,6 +1,7 @@
 //! What opens over a view.
 
 pub mod editor;
+mod frame;
 mod help;
 mod sessions;
 
@@ -8,14 +9,14 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
+use self::frame::window;
 use super::canvas::{Canvas, hanging, last_row, width};
 use super::widgets::{details, phases};
-use crate::app::{Dialog, Page, SIGNALS};
+use crate::app::{Dialog, SIGNALS, TextPage};
 use crate::model::{Event, Process};
 
 const QUESTION_WIDTH: u16 = 64;
 const PAGE_WIDTH: u16 = 108;
-const NARROW_MARGIN: u16 = 20;
 
 pub fn draw(canvas: &mut Canvas, area: Rect) {
     let room = |widest: u16| widest.min(area.width).saturating_sub(4);
@@ -23,14 +24,11 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
         Some(Dialog::Page { page, scroll }) => {
             let room = room(PAGE_WIDTH);
             let (title, lines) = match page {
-                Page::Phases => return phase_table(canvas, area, *scroll),
-                Page::Help => ("Help", help::lines(canvas, room)),
-                Page::Warnings => ("Warnings", details::warnings(canvas, room)),
-                Page::Event(logged) => ("Event", event(canvas, &logged.event, room)),
-                Page::Process(process) => ("Process", details::process(canvas, process, room)),
-                Page::Snapshot(snapshot) => {
-                    ("What holds the memory", details::snapshot(canvas, snapshot, room))
-                }
+                TextPage::Phases => return phase_table(canvas, area, *scroll),
+                TextPage::Help => ("Help", help::lines(canvas, room)),
+                TextPage::Warnings => ("Warnings", details::warnings(canvas, room)),
+                TextPage::Event(logged) => ("Event", event(canvas, &logged.event, room)),
+                TextPage::Process(process) => ("Process", details::process(canvas, process, room)),
             };
             scrolling(canvas, area, title, &lines, *scroll);
         }
@@ -45,22 +43,10 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
             scrolling(canvas, area, &title, &signals(canvas, process, *choice), 0);
         }
         Some(Dialog::Sessions { choice }) => sessions::draw(canvas, area, *choice),
-        // These three are part of the view or of the footer.
-        Some(Dialog::Thresholds(_) | Dialog::Filter(_) | Dialog::Export(_)) | None => {}
+        // These are part of the view or of the footer.
+        Some(Dialog::Thresholds(_) | Dialog::Filter(_) | Dialog::Export(_) | Dialog::JobInput(..)) | None => {
+        }
     }
-}
-
-/// Clears a frame for content of this size in the middle of `area`. Gives the frame and its inside.
-fn window(canvas: &mut Canvas, area: Rect, title: &str, (width, rows): (u16, usize)) -> (Rect, Rect) {
-    let (width, height) = ((width + 4).min(area.width), (rows.min(1000) as u16 + 2).min(area.height));
-    let frame =
-        Rect::new(area.x + (area.width - width) / 2, area.y + (area.height - height) / 2, width, height);
-    // What lies behind recedes, and no wide character there is cut in half.
-    canvas.buffer.set_style(area, canvas.theme.border.patch(Style::new().not_bold().not_reversed()));
-    // A narrow margin would hold only stumps of words and figures.
-    let margin = if frame.x - area.x < NARROW_MARGIN { NARROW_MARGIN } else { 1 };
-    canvas.clear(Rect { x: frame.x.saturating_sub(margin), width: frame.width + 2 * margin, ..frame });
-    (frame, canvas.panel(frame, title.to_owned(), canvas.theme.accent))
 }
 
 /// Notes how far `rows` can scroll in a frame, and gives the first row to show.
@@ -90,7 +76,7 @@ fn event(canvas: &Canvas, event: &Event, room: u16) -> Vec<Line<'static>> {
 
 fn phase_table(canvas: &mut Canvas, area: Rect, wanted: usize) {
     let focus = canvas.state.focus(canvas.tracked);
-    let figures = focus.map(|series| canvas.tracked.analyst.phases(series.id)).unwrap_or_default();
+    let figures = focus.map(|series| canvas.tracked.analysis.phases(series.id)).unwrap_or_default();
     let title =
         focus.map_or_else(|| "Phases".to_owned(), |series| format!("Phases of {}", series.origin.subject()));
     let (width, rows) =

@@ -4,7 +4,8 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use super::canvas::{Canvas, hanging, inset, width};
-use crate::app::{Dialog, Notice, Page, hints};
+use crate::app::{Dialog, Notice, TextPage, View, hints};
+use crate::model::{JobInput, JobView};
 
 const NOTICE_ROWS: usize = 4;
 
@@ -24,6 +25,13 @@ pub fn draw(canvas: &mut Canvas, row: Rect) {
             );
         }
         (_, Some(notice)) => return answer(canvas, row, notice),
+        (Some(Dialog::JobInput(_, input)), _) => {
+            let is_secret = canvas.tracked.job.as_ref().is_some_and(JobView::asks_for_secret);
+            let masked = is_secret.then(|| "*".repeat(input.value().chars().count()));
+            let masked = masked.map(|stars| tui_input::Input::new(stars).with_cursor(input.cursor()));
+            let keys = [("enter", "send"), ("esc", "close"), ("ctrl-d", "end its input")];
+            return prompt(canvas, row, "to the job", masked.as_ref().unwrap_or(input), &keys);
+        }
         (Some(Dialog::Thresholds(_)), _) => &[
             ("enter", "apply"),
             ("ctrl-s", "apply and save"),
@@ -31,10 +39,10 @@ pub fn draw(canvas: &mut Canvas, row: Rect) {
             ("tab", "next"),
             ("↑↓", "nudge"),
         ],
-        (Some(Dialog::Page { page: Page::Event(_), .. }), _) => {
+        (Some(Dialog::Page { page: TextPage::Event(_), .. }), _) => {
             &[("esc", "close"), ("enter", "show on the chart"), ("↑↓", "scroll")]
         }
-        (Some(Dialog::Page { page: Page::Process(_), .. }), _) => {
+        (Some(Dialog::Page { page: TextPage::Process(_), .. }), _) => {
             &[("esc", "close"), ("F9", "signal"), ("↑↓", "scroll")]
         }
         (Some(Dialog::Page { .. }), _) => &[("esc", "close"), ("↑↓", "scroll"), ("q", "quit")],
@@ -56,11 +64,14 @@ fn view_hints(canvas: &mut Canvas, mut row: Rect) {
         row.width = canvas.put_right(room, &shown) - row.x - 1;
     }
     let held = state.timeline.cursor.is_some() || state.frozen.is_some();
-    let sessions = state.roster.has_earlier_sessions.then_some(("S", "sessions"));
+    let sessions = state.series_list.has_earlier_sessions.then_some(("S", "sessions"));
     let mut keys: Vec<_> = hints(state.view)
+        .filter(|(key, _)| canvas.world.unreachable.is_none() || !matches!(*key, "c" | "a"))
         .map(|(key, label)| (key, if key == "space" && held { "back to now" } else { label }))
         .collect();
-    keys.splice(2..2, sessions);
+    let takes_input = canvas.tracked.job.as_ref().is_some_and(|job| job.input != JobInput::Closed);
+    let input = (takes_input && state.view == View::OUTPUT).then_some(("enter", "type to the job"));
+    keys.splice(2..2, input.into_iter().chain(sessions));
     canvas.put(row, &fitting(canvas, keys.into_iter(), row.width));
 }
 

@@ -5,8 +5,9 @@ use ratatui::text::{Line, Span};
 
 use super::canvas::{Canvas, inset, width};
 use super::words;
-use crate::app::{Mode, Target, View};
-use crate::model::{Bytes, JobState, SourceState, text};
+use crate::app::{ClickTarget, Mode, View};
+use crate::model::{Bytes, JobInput, JobState, SourceState, text};
+use crate::store::Series;
 
 const NAME: &str = "stormlog-tui  ";
 
@@ -44,7 +45,7 @@ pub fn draw(canvas: &mut Canvas, row: Rect) {
     for (view, tab) in tabs {
         let area = Rect { x, width: width(&tab).min(row.right() - x), ..row };
         x = canvas.put(area, &tab);
-        canvas.hit(area, Target::Tab(view));
+        canvas.hit(area, ClickTarget::Tab(view));
     }
     canvas.put_right(inset(Rect { x, width: row.right() - x, ..row }), &status);
 }
@@ -53,14 +54,15 @@ fn status(canvas: &Canvas, in_full: bool) -> Line<'static> {
     let (theme, state, tracked) = (canvas.theme, canvas.state, canvas.tracked);
     let mut spans = Vec::new();
     if state.mode == Mode::Demo {
-        spans.extend([Span::styled(" DEMO ", theme.reserved.bold().reversed()), Span::raw(" ")]);
+        spans.extend([Span::styled(" DEMO ", theme.strong.reversed()), Span::raw(" ")]);
     }
     if tracked.sink.active {
-        spans.push(Span::styled("REC ", theme.critical.bold()));
+        spans.push(Span::styled("REC ", theme.strong));
     }
-    let source = match (&tracked.job, &state.mode) {
+    let source = match (tracked.own_job(), &state.mode) {
         (Some(job), _) => Some(format!("run {}", job.id)),
         (None, Mode::Following(path)) => Some(format!("following {}", tail(path, 32))),
+        (None, Mode::Local) => tracked.summary.as_ref().map(|summary| tail(&summary.host, 24)),
         _ => None,
     };
     spans.extend(source.filter(|_| in_full).map(|source| Span::styled(source + "  ", theme.muted)));
@@ -82,14 +84,21 @@ fn activity(canvas: &Canvas) -> Span<'static> {
         return Span::styled(format!("○ loading {progress}"), theme.accent);
     }
     if state.frozen.is_some() {
-        return Span::styled("‖ paused", theme.warning.bold());
+        return Span::styled("‖ paused", theme.accent.bold());
     }
-    match tracked.job.as_ref().map(|job| &job.state) {
+    match tracked.own_job().map(|job| &job.state) {
         Some(JobState::Exited(0)) => return idle("finished"),
         Some(JobState::Exited(status)) => return failed(format!("exit status {status}")),
         Some(JobState::Signalled(signal)) => return failed(format!("signal {signal}")),
         Some(JobState::Lost) => return failed("recorder lost".to_owned()),
         Some(JobState::Running) | None => {}
+    }
+    match &tracked.job {
+        Some(job) if job.input == JobInput::Awaited => {
+            return Span::styled("? needs input", theme.warning.bold());
+        }
+        Some(job) if job.is_alone && job.is_recording_off => return failed("not recording".to_owned()),
+        _ => {}
     }
     let shown = || tracked.store.current();
     let fresh = shown()
@@ -101,6 +110,7 @@ fn activity(canvas: &Canvas) -> Span<'static> {
         None if tracked.sources.values().any(|source| source.state == SourceState::Connecting) => {
             idle("connecting")
         }
+        None if tracked.store.all().iter().any(Series::is_only_a_failure) => idle("no samples"),
         None => idle("waiting"),
     }
 }

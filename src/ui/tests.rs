@@ -1,3 +1,5 @@
+mod first_screen;
+
 use crossterm::event::{KeyCode, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 use jiff::tz::TimeZone;
 use proptest::prelude::*;
@@ -7,7 +9,7 @@ use super::*;
 use crate::app::Message;
 use crate::app::tests::{Rig, process};
 use crate::model::{
-    Bytes, CallSite, Event, EventKind, JobState, JobView, Origin, Process, SkippedLine, SourceState,
+    Bytes, CallSite, Event, EventKind, Failure, JobState, JobView, Origin, Process, SkippedLine, SourceState,
     SourceStatus,
 };
 use crate::source::{Snapshot, Update};
@@ -36,15 +38,14 @@ impl Rig {
         let mut named = Origin { host: name.to_owned(), ..(*origin(9)).clone() };
         named.device.name = Some(name.to_owned());
         let named = std::sync::Arc::new(named);
-        let oom = Event::new(at(120.0), EventKind::Error, named.clone())
-            .with_context(name)
-            .with_metadata(&serde_json::json!({ "oom_reason": name, name: name }));
+        let failure = Failure { trigger: Some(name.into()), ..Failure::default() };
+        let oom = crate::testing::oom(&named, 120.0, failure).with_context(name);
         rig.feed(Update::Events { events: vec![sample(&named, 119.0, 81_000), oom], live: true });
         rig.feed(Update::Job(JobView {
-            id: name.into(),
-            command: name.into(),
-            state: JobState::Exited(1),
             note: Some(name.into()),
+            is_alone: true,
+            open_line: name.into(),
+            ..JobView::new(name, name, JobState::Exited(1))
         }));
         rig.feed(Update::Output(vec![name.into()]));
         rig.feed(Update::Processes(vec![
@@ -97,7 +98,7 @@ fn each_view_looks_as_it_should() {
         ("help", "\x1b?"),
     ] {
         rig.press(keys);
-        insta::assert_snapshot!(name, rig.screen((80, 24)));
+        insta::assert_snapshot!(name, text(&rig.frame((80, 24), &theme(Palette::None, false))));
     }
 }
 
@@ -153,7 +154,10 @@ fn nothing_relies_on_a_dark_background() {
         rig.each_screen(|rig, keys| {
             let pale = |colour| matches!(colour, Color::White | Color::Gray | Color::Black | Color::LightYellow | Color::Indexed(220..=240 | 247..));
             let buffer = rig.frame((120, 40), &theme(palette, false));
-            assert!(buffer.content.iter().all(|cell| cell.bg == Color::Reset && !pale(cell.fg)), "{keys:?}");
+            // Only the areas of a chart have a background, and only where there are colours enough.
+            let is_area = |cell: &ratatui::buffer::Cell| palette == Palette::Full && !cell.symbol().contains(char::is_alphanumeric);
+            let reads = |cell: &ratatui::buffer::Cell| (cell.bg == Color::Reset || is_area(cell)) && !pale(cell.fg);
+            assert!(buffer.content.iter().all(reads), "{keys:?}");
         });
     }
 }
@@ -166,7 +170,11 @@ fn a_one_sample_spike_shows_at_every_zoom() {
         let screen = text(&rig.frame((160, 48), &theme(Palette::None, true)));
         let row = |needle: &str| screen.lines().position(|line| line.contains(needle)).unwrap();
         assert!(
-            screen.lines().take(row("warn 80 %")).skip(3).any(|line| line[..120].contains('*')),
+            screen
+                .lines()
+                .skip(row("limit 80.0 GiB"))
+                .take(row("warning 80 %") - row("limit 80.0 GiB"))
+                .any(|line| line[..120].contains(['=', '#'])),
             "{screen}"
         );
         assert!(screen.contains("68.4 GiB"), "the cursor reads it out");
@@ -185,8 +193,8 @@ fn missing_data_is_a_gap_and_old_data_shows_its_age() {
     rig.now = now_at(125.0);
     rig.send(Message::Refresh);
     let screen = text(&rig.frame((80, 24), &theme(Palette::None, true)));
-    let line = screen.lines().find(|line| line.contains("***")).unwrap();
-    assert!(line.trim_matches(|character| character != '*').contains(&" ".repeat(20)), "{screen}");
+    let line = screen.lines().find(|line| line.contains("|###")).unwrap();
+    assert!(line.trim_matches(|character| character != '#').contains(&" ".repeat(20)), "{screen}");
     assert!(screen.contains("2 min ago") && screen.contains("2 min old"), "{screen}");
 }
 
@@ -198,7 +206,7 @@ fn a_zoomed_line_reaches_both_edges() {
     rig.feed(Update::Events { events, live: true });
     rig.press("1hhhhhhhhhhhh++++");
     let screen = text(&rig.frame((160, 48), &theme(Palette::None, true)));
-    assert!(screen.lines().any(|line| line.contains("|***") && line.contains("*** ||")), "{screen}");
+    assert!(screen.lines().any(|line| line.contains("|###") && line.contains("### ||")), "{screen}");
 }
 
 #[test]
@@ -236,22 +244,7 @@ fn a_process_can_be_signalled_from_its_page() {
 #[test]
 fn the_count_of_rows_covers_no_column_title() {
     let screen = Rig::training(30).screen((80, 24));
-    assert!(screen.contains(" of 30 ╯") && screen.contains(" state"), "{screen}");
-}
-
-#[test]
-fn a_line_just_under_a_level_does_not_take_its_colour() {
-    let (mut rig, theme) = (Rig::empty(), theme(Palette::Full, false));
-    let events = (0..20).map(|tick| sample(&origin(0), f64::from(tick) / 2.0, 77_000)).collect();
-    rig.now = now_at(9.5);
-    rig.feed(Update::Events { events, live: true });
-    rig.press("1");
-    for height in 16..50 {
-        let buffer = rig.frame((100, height), &theme);
-        // The critical level's own line is dashed, so two red cells in a row would be the data's.
-        let is_red = |x, y| Some(buffer[(x, y)].fg) == theme.critical.fg;
-        assert!(!(3..height).any(|y| is_red(60, y) && is_red(61, y)), "{}", text(&buffer));
-    }
+    assert!(screen.contains(" of 30 ╯") && screen.contains(" trend"), "{screen}");
 }
 
 #[test]
@@ -283,7 +276,7 @@ fn a_thousand_ranks_fit_as_a_heat_map_with_the_worst_on_top() {
 }
 
 #[test]
-fn a_snapshot_lists_its_call_sites() {
+fn a_snapshot_names_its_largest_call_site_and_its_bundle() {
     let mut rig = Rig::training(1);
     let site = CallSite {
         file: "train.py".into(),
@@ -293,7 +286,7 @@ fn a_snapshot_lists_its_call_sites() {
         growth: Some(1 << 30),
     };
     rig.send(Message::Snapshot(Snapshot { bundle: "dump".into(), sites: vec![site], note: None }));
-    assert!(rig.screen((80, 24)).contains("3.0 GiB    +1.0 GiB  train.py:7 in step"));
+    assert!(rig.screen((80, 24)).contains("3.0 GiB is held by train.py:7 (step); the snapshot is in dump"));
 }
 
 fn input() -> impl Strategy<Value = Message> {

@@ -1,7 +1,7 @@
 //! Colours that read on dark and light backgrounds alike, and what the terminal can show.
 //!
-//! Text keeps the terminal's own colour, nothing sets a background, and every colour has a glyph
-//! or a word beside it that says the same.
+//! Text keeps the terminal's own colours, and every colour has a glyph or a word beside it that
+//! says the same. Amber and red are kept for what needs attention.
 
 use jiff::tz::TimeZone;
 use ratatui::style::{Color, Modifier, Style};
@@ -16,6 +16,13 @@ pub enum Palette {
     Full,
 }
 
+/// The colour of an area, and that of the band between its lows and its peaks.
+#[derive(Clone, Copy, Debug)]
+pub struct Ink {
+    pub area: Style,
+    pub band: Style,
+}
+
 #[derive(Clone, Debug)]
 pub struct Theme {
     pub ascii: bool,
@@ -25,7 +32,13 @@ pub struct Theme {
     pub border: Style,
     pub accent: Style,
     pub reserved: Style,
-    pub used: Style,
+    /// Whether there are enough colours to fill a chart's areas with. Else they differ by texture.
+    pub is_solid: bool,
+    /// By [`Pressure`].
+    fullness: [Ink; 4],
+    pub utilisation: Ink,
+    /// Those of a breakdown, in its order.
+    pub parts: [Style; 6],
     pub good: Style,
     pub warning: Style,
     pub critical: Style,
@@ -53,6 +66,7 @@ impl Theme {
             Palette::Sixteen => Style::new().fg(basic),
             Palette::Full => Style::new().fg(Color::Indexed(full)),
         };
+        let ink = |area, band, basic| Ink { area: colour(area, basic), band: colour(band, basic) };
         Self {
             ascii,
             zone,
@@ -64,11 +78,26 @@ impl Theme {
             },
             border: colour(242, Color::DarkGray),
             accent: colour(33, Color::Blue),
-            reserved: colour(135, Color::Magenta),
-            used: colour(37, Color::Cyan),
+            reserved: colour(241, Color::DarkGray),
+            is_solid: palette == Palette::Full && !ascii,
+            fullness: [
+                ink(37, 30, Color::Cyan),
+                ink(32, 25, Color::Blue),
+                ink(62, 54, Color::Magenta),
+                ink(134, 91, Color::LightMagenta),
+            ],
+            utilisation: ink(71, 28, Color::Green),
+            parts: [
+                colour(33, Color::Blue),
+                colour(134, Color::Magenta),
+                colour(71, Color::Green),
+                colour(37, Color::Cyan),
+                colour(244, Color::DarkGray),
+                colour(244, Color::DarkGray),
+            ],
             good: colour(35, Color::Green),
             warning: colour(172, Color::Yellow),
-            critical: colour(197, Color::Red),
+            critical: colour(196, Color::Red),
         }
     }
 
@@ -80,18 +109,13 @@ impl Theme {
         }
     }
 
-    /// The colour of a share of the limit.
-    pub fn pressure(&self, share: Option<f64>) -> Style {
-        match share.map(Pressure::at) {
-            Some(Pressure::Low) => self.good,
-            Some(Pressure::Moderate) | None => self.accent,
-            Some(Pressure::High) => self.warning,
-            Some(Pressure::Critical) => self.critical,
-        }
+    /// The colours of a share of the limit.
+    pub fn fullness(&self, share: Option<f64>) -> Ink {
+        self.fullness[share.map_or(Pressure::Low, Pressure::at) as usize]
     }
 
     /// Colours that tell neighbours apart and raise no alarm.
     pub fn nth(&self, index: usize) -> Style {
-        [self.used, self.reserved, self.good, self.accent, self.muted][index % 5]
+        [self.accent, self.muted][index % 2]
     }
 }

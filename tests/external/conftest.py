@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
+from simulated import PYTHONS, Cuda
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -38,3 +39,19 @@ def wait_for():
         return found
 
     return wait
+
+
+@pytest.fixture(params=PYTHONS)
+def cuda(request, binary, monkeypatch):
+    """Each test that uses it runs on the oldest PyTorch that we test, and on the newest."""
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    return Cuda(binary, request.param)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share servers or a VM, and so run in one process, except those on cards."""
+    for item in items:
+        if "cuda" not in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))

@@ -80,7 +80,7 @@ def test_follow_draws_a_sink_while_the_package_writes_it(binary, wait_for):
                 resident = int(job.stdout.readline())
                 wait_for(f"{resident} MiB on screen", lambda mib=resident: shows(mib))
             wait_for("a rollover", Path("sink/segment-000003.jsonl").exists)
-        assert re.search("[\u2801-\u28ff]{3}", terminal.text()), "the chart has a line"
+            assert terminal.wait_for("█{3}", 30), "the chart has an area"
 
     report = json.loads(subprocess.check_output([binary, "report", "--json", "sink"]))
     (session,) = load_telemetry_sessions("sink")

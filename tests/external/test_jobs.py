@@ -71,7 +71,8 @@ def test_an_unchanged_script_gets_step_phases_with_workers_of_every_kind(run):
     """)
     assert (done.returncode, done.stdout) == (0, "trained\n"), done.stderr
     assert "stormlog" not in done.stderr
-    assert phases() - {"step group", "step group / optimizer"} == {"step", "step / optimizer"}
+    parts = {f"step / {part}" for part in ("data", "forward", "backward", "optimizer")}
+    assert {name.replace(" group", "") for name in phases()} == {"step", *parts}
     (session,) = load_telemetry_sessions("sink")
     assert session.summary.status == "completed"
 

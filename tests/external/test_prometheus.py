@@ -64,8 +64,9 @@ class Lab(ExitStack):
         self.callback(server.shutdown)
         return f"127.0.0.1:{server.server_port}"
 
-    def prometheus(self, *targets):
-        jobs = [{"job_name": "gpus", "static_configs": [{"targets": targets}]}]
+    def prometheus(self, *targets, labels=None, honor_labels=False):
+        group = {"targets": targets, "labels": labels or {}}
+        jobs = [{"job_name": "gpus", "honor_labels": honor_labels, "static_configs": [group]}]
         timing = {"scrape_interval": "1s", "evaluation_interval": "1s"}
         config = {"global": timing, "rule_files": [str(RULES)], "scrape_configs": jobs}
         Path("prometheus.yml").write_text(json.dumps(config))
@@ -180,6 +181,96 @@ def test_dcgm_cards_are_followed_until_they_go_stale(binary, lab, wait_for):
     assert [event["device_id"] for event in gone] == [1]
     stale = next(device for device in status(binary, url)["devices"] if device["index"] == 1)
     assert (stale["health"], stale["used_bytes"]) == ("unhealthy", None)
+
+
+# What Kubernetes' service discovery puts on every series of the exporter.
+EXPORTERS_POD = {"namespace": "gpu-operator", "pod": "dcgm-exporter-x", "container": "exporter"}
+
+
+def shared_cards():
+    return (ROOT / "tests/fixtures/dcgm-shared-cards.txt").read_text().splitlines()
+
+
+def used_and_limit(binary, url, *options):
+    devices = status(binary, url, *options)["devices"]
+    return {d["host"]: (d["used_bytes"] // MIB, d["limit_bytes"] // MIB) for d in devices}
+
+
+@pytest.mark.parametrize(
+    "scrape",
+    [{}, {"labels": EXPORTERS_POD}, {"labels": EXPORTERS_POD, "honor_labels": True}],
+    ids=["plain", "exported labels", "honored labels"],
+)
+def test_a_shared_card_has_its_own_figure_whichever_pod_selects_it(binary, lab, wait_for, scrape):
+    page = "\n".join([*shared_cards(), ""]).encode()
+    url = lab.prometheus(lab.serve(lambda _: (200, page)), **scrape)
+    wait_for("some history", lambda: query(url, "count_over_time(DCGM_FI_DEV_FB_USED[1m]) > 2"))
+    n1, n2 = {"n1": (14400, 15000)}, {"n2": (6000, 15000)}
+    assert used_and_limit(binary, url) == n1 | n2
+    for selector, cards in [
+        ('namespace="ml"', n1 | n2),
+        ("namespace=ml,pod=a,job=gpus", n1),
+        ('pod=~"d|e",container="c"', n2),
+        ('namespace="ml",pod!~"a|b|c"', n2),
+        ("vgpu=2", n1),
+        ("Hostname=n2", n2),
+    ]:
+        assert used_and_limit(binary, url, "--selector", selector) == cards, selector
+    if scrape == {"labels": EXPORTERS_POD}:
+        assert used_and_limit(binary, url, "--selector", "namespace=gpu-operator") == n1 | n2
+
+    lab.start(binary, "record", "--prometheus", url, "--selector=pod=a", "--sink=sink", log="told")
+    wait_for("history", lambda: sum(e["event_type"] == "sample" for e in recorded()) > 3)
+    samples = [event for event in recorded() if event["event_type"] == "sample"]
+    figures = {(e["device_used_bytes"] // MIB, e["device_total_bytes"] // MIB) for e in samples}
+    assert figures == {n1["n1"]}
+    assert {event["sampling_interval_ms"] < 5000 for event in samples} == {True}
+
+
+def test_a_pods_newer_figure_does_not_stand_for_its_card(binary, lab, wait_for):
+    """A pod's figure is read at the scrape, and the card's up to 30 s before."""
+    page = "\n".join([*shared_cards(), ""]).replace(" 9000\n", " 14900\n", 1).encode()
+    url = lab.prometheus(lab.serve(lambda _: (200, page)))
+    wait_for("a scrape", lambda: query(url, "DCGM_FI_DEV_FB_USED == 14900"))
+    assert used_and_limit(binary, url)["n1"] == (14400, 15000)
+
+
+def test_each_mig_slice_is_a_device_of_its_own(binary, lab, wait_for):
+    slices = {(0, 1): 1000, (0, 2): 9000, (0, 13): 3000, (1, 1): 4000, (1, 3): 5000}
+    lines = []
+    for (gpu, instance), used in slices.items():
+        labels = f'gpu="{gpu}",UUID="GPU-{gpu}",Hostname="a",GPU_I_ID="{instance}"'
+        lines += [f"DCGM_FI_DEV_FB_USED{{{labels}}} {used}", f"DCGM_FI_DEV_FB_FREE{{{labels}}} 500"]
+    url = lab.prometheus(lab.serve(lambda _: (200, "\n".join([*lines, ""]).encode())))
+    wait_for("a scrape", lambda: query(url, "DCGM_FI_DEV_FB_USED"))
+    devices = status(binary, url)["devices"]
+    expected = {f"mig:{gpu}.{instance}": used * MIB for (gpu, instance), used in slices.items()}
+    assert {device["label"]: device["used_bytes"] for device in devices} == expected
+
+    lab.start(binary, "record", "--prometheus", url, "--sink=sink", log="told")
+    wait_for("every slice", lambda: len({e["session_id"] for e in recorded()}) == len(slices))
+    report = subprocess.run([binary, "report", "--json", "sink"], capture_output=True, check=True)
+    peaks = [device["peak_device_used"] for device in json.loads(report.stdout)["devices"]]
+    assert sorted(peaks) == sorted(expected.values())
+
+
+def test_a_card_ends_when_its_pod_does_and_fails_when_it_goes(binary, lab, wait_for):
+    lines = shared_cards()
+    exporter = lab.serve(lambda _: (200, "\n".join([*lines, ""]).encode()))
+    url = lab.prometheus(exporter, labels=EXPORTERS_POD)
+    wait_for("a scrape", lambda: query(url, "DCGM_FI_DEV_FB_USED"))
+    selector = "--selector=namespace=ml"
+    lab.start(binary, "record", "--prometheus", url, selector, "--sink=sink", log="told")
+    began = time.time_ns()
+    wait_for("live figures", lambda: any(e["timestamp_ns"] > began + 2e9 for e in recorded()))
+    lines[:] = [line.replace('"ml"', '"web"') for line in lines if '"n1"' in line]
+
+    def endings():
+        kinds = ("stop", "collector_degraded")
+        return {(e["host"], e["event_type"]) for e in recorded() if e["event_type"] in kinds}
+
+    wait_for("both cards to go", lambda: len(endings()) > 1)
+    assert endings() == {("n1", "stop"), ("n2", "collector_degraded")}
 
 
 def test_a_week_of_history_fits_the_api_and_keeps_its_spike_and_its_gap(binary, lab, wait_for):

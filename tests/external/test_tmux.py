@@ -13,7 +13,7 @@ def test_a_threshold_typed_slowly_inside_tmux_fires_and_reaches_the_outer_termin
     try:
         with Terminal([*tmux, "new-session", f"{binary} --backend cpu"], (100, 30)) as terminal:
             assert terminal.wait_for("allocated", 60), terminal.text()
-            for key, shown in [("t", "Thresholds"), ("1", "warning +1"), ("M", "warn 1.0 MiB")]:
+            for key, shown in [("t", "Thresholds"), ("1", "warning +1"), ("M", "warning 1.0 MiB")]:
                 terminal.send(key)
                 assert terminal.wait_for(shown, 60), terminal.text()
             terminal.send("\r")

@@ -2,6 +2,7 @@
 
 mod made_up;
 mod recorded;
+mod start_up;
 
 use serde_json::Value;
 

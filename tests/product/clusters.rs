@@ -1,5 +1,7 @@
 //! Many hosts, with stand-ins for ssh and Prometheus. The second suite has the real ones.
 
+mod chat;
+mod identity;
 mod metrics;
 mod prometheus;
 mod ssh;

@@ -16,7 +16,8 @@ fn open(home: &Home, item: &str, size: (u16, u16)) -> Pty {
 #[test]
 fn the_leaking_rank_of_a_real_run_is_on_the_chart_and_in_the_headline() {
     let home = Home::new();
-    let screen = open(&home, "runs/leak-ddp", (80, 24)).wait_for("died");
+    let is_drawn = |screen: &str| screen.contains("died") && screen.matches("○ ended").count() >= 2;
+    let screen = open(&home, "runs/leak-ddp", (80, 24)).wait_until("the whole frame", is_drawn);
     let lines: Vec<_> = screen.lines().collect();
     assert!(lines[1].contains("rank 1") && screen.contains("╭ rank 1"), "{screen}");
     assert_eq!(
@@ -58,7 +59,7 @@ fn an_edited_level_fires_once_rings_and_is_saved_with_the_comments() {
     pty.wait_for("is not a size unit");
     pty.send("\x7f");
     pty.wait_until("the preview", |screen| {
-        screen.contains("warn 40.0 GiB") && screen.contains("would have fired 1 time")
+        screen.contains("warning 40.0 GiB") && screen.contains("would have fired 1 time")
     });
     pty.send("\x13");
     pty.wait_for("saved to");
@@ -81,7 +82,7 @@ fn cleanup_says_when_it_reaches_nothing_and_shows_what_a_command_freed() {
     let mut pty = Pty::spawn(&sim.attach(home.command(&[])), SIZE);
     pty.wait_for("50.0 GiB");
     pty.send("c");
-    assert!(pty.wait_for("--on-cleanup COMMAND").contains("0 cleanups"));
+    assert!(pty.wait_for("--on-cleanup COMMAND").contains("no job is attached"));
 
     let arguments =
         ["--interval", "0.1", "--cleanup-at", "20GiB", "--on-cleanup", "echo gpu 0 used=30G >> gpus.txt"];
@@ -146,10 +147,10 @@ fn the_mouse_selects_and_zooms() {
     let row = screen.lines().position(|line| line.trim_start().starts_with("3 ")).unwrap() + 1;
     pty.send(&format!("\x1b[<0;20;{row}M"));
     pty.wait_for("╭ rank 3");
-    pty.send("\x1b[<0;30;7M");
+    pty.send("\x1b[<0;30;14M");
     pty.wait_for("╭ At ");
-    pty.send("\x1b[<65;30;7M\x1b[<0;15;1M");
-    pty.wait_for("Most endangered first");
+    pty.send("\x1b[<65;30;14M\x1b[<0;15;1M");
+    pty.wait_for("Highest risk first");
 }
 
 #[test]
@@ -174,6 +175,6 @@ fn a_config_file_of_version_1_opens() {
     let config = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/config/v1.toml");
     let mut pty = Pty::spawn(&Sim::of(&home, CARD).attach(home.command(&["--config", config])), SIZE);
     pty.wait_until("its levels", |screen| {
-        screen.contains("warn 85.5 %") && screen.contains("crit 97.0 GiB") && screen.contains("60 %")
+        screen.contains("warning 85.5 %") && screen.contains("critical 97.0 GiB") && screen.contains("60 %")
     });
 }

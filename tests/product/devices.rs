@@ -1,7 +1,8 @@
 //! Collectors, `status` and `diagnose`, against the NVML simulator and made-up `/proc` and `/sys`.
 
+mod advice;
 mod diagnose;
-mod fixture;
+pub mod fixture;
 mod host;
 mod nvidia;
 mod screen;

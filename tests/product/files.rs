@@ -2,8 +2,10 @@
 
 mod exports;
 mod following;
+mod limits;
 mod reports;
 mod saved;
+mod verdicts;
 
 use serde_json::{Map, Value};
 

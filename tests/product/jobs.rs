@@ -1,9 +1,15 @@
 //! `run`, `runs`, `attach` and the probe, with the standard library's Python and a stand-in torch.
 
+mod advice;
+mod cards;
+mod causes;
+mod census;
 mod endings;
 mod harmless;
 mod inside;
+mod probe;
 mod screen;
+mod several;
 
 use std::fs;
 use std::path::{Path, PathBuf};

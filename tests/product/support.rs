@@ -15,6 +15,11 @@ pub fn corpus(item: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/corpus").join(item)
 }
 
+/// The binary under test. `STORMLOG_TUI` names another, to see a test fail on an earlier release.
+pub fn binary() -> PathBuf {
+    std::env::var_os("STORMLOG_TUI").map_or_else(|| env!("CARGO_BIN_EXE_stormlog-tui").into(), PathBuf::from)
+}
+
 /// Polls until `look` gives a value, and fails the test if that takes past the deadline.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
@@ -42,7 +47,7 @@ impl Home {
 
     /// The binary, with none of the user's settings, locale or launcher variables.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_stormlog-tui"));
+        let mut command = Command::new(binary());
         command.args(arguments).current_dir(&self.0).stdin(Stdio::null()).env_clear();
         command.envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "HOME"));
         command.envs([("LANG", "C.UTF-8"), ("TERM", "xterm-256color"), ("TZ", "UTC")]);

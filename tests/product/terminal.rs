@@ -1,5 +1,6 @@
 //! What real terminals do to the dashboard: hanging up, shrinking, speaking only ASCII.
 
+use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -57,14 +58,36 @@ fn every_way_out_restores_the_terminal() {
 }
 
 #[test]
-#[cfg(debug_assertions)]
-fn a_panic_is_reported_after_the_terminal_is_restored() {
+fn a_signal_that_kills_it_restores_the_terminal_first() {
+    for signal in [Signal::USR1, Signal::USR2, Signal::ABORT, Signal::ALARM, Signal::SEGV, Signal::XCPU] {
+        let home = Home::new();
+        let mut pty = Pty::spawn(&through_shell(&home, "sh", "ulimit -c 0; exec \"$0\" --backend cpu"), SIZE);
+        pty.wait_for("allocated");
+        pty.signal(signal);
+        assert_eq!(pty.wait_exit().signal(), Some(signal.as_raw()));
+        assert!(pty.is_restored(), "{signal:?}");
+    }
+}
+
+#[test]
+fn frames_are_dropped_while_the_terminal_takes_none_and_keys_still_work() {
     let home = Home::new();
-    let mut pty = Pty::spawn(home.command(&["--demo"]).env("STORMLOG_TUI_PANIC_ON_QUIT", "1"), SIZE);
+    let mut pty = Pty::spawn(&home.command(&["--demo"]), (160, 48));
     pty.wait_for("DEMO");
-    pty.send("q");
-    assert_eq!(pty.wait_exit().code(), Some(1));
-    assert!(pty.is_restored() && pty.text().contains("asked to panic"));
+    // As Ctrl-S does on a terminal with flow control.
+    pty.hold_output(true);
+    for _ in 0..100 {
+        pty.send("21");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    pty.send("e\r");
+    let exported =
+        || std::fs::read_dir(home.path("")).unwrap().flatten().find(|file| file.path().extension().is_some());
+    wait_for("the export", exported);
+    let before = pty.raw.len();
+    pty.hold_output(false);
+    pty.wait_for("exported");
+    assert!(pty.raw.len() - before < 60_000, "{} bytes", pty.raw.len() - before);
 }
 
 #[test]
@@ -119,12 +142,12 @@ fn it_tracks_on_an_unsized_terminal_and_the_view_returns_with_the_room() {
 }
 
 #[test]
-fn without_a_utf8_locale_everything_is_ascii_and_the_chart_has_a_line() {
+fn without_a_utf8_locale_everything_is_ascii_and_the_chart_is_drawn() {
     let home = Home::new();
     let path = corpus("jsonl/cuda-python-json.jsonl");
     for (name, value) in [("LC_ALL", "C"), ("LANG", "")] {
         let mut pty = Pty::spawn(home.command(&[path.to_str().unwrap()]).env(name, value), SIZE);
-        pty.wait_for("*****");
+        pty.wait_for("#####");
         pty.send("4f");
         pty.wait_for("Phase entered");
         assert!(pty.raw.is_ascii());

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use stormlog_tui::internals::{
-    Analyst, Bytes, Device, EventKind, Identity, Now, Origin, PhaseMark, Reading, SessionId, Store,
+    Analysis, Bytes, Device, EventKind, Identity, Now, Origin, PhaseMark, Reading, SessionId, Store,
     Thresholds, Timestamp, event,
 };
 
@@ -27,6 +27,7 @@ fn origin(rank: u32) -> Arc<Origin> {
         host: format!("node-{}", rank / 8),
         pid: 1,
         identity,
+        run: None,
         device: Device::default(),
         collector: "stormlog.cuda_tracker".to_owned(),
         interval: Duration::from_millis(500),
@@ -35,8 +36,8 @@ fn origin(rank: u32) -> Arc<Origin> {
 
 /// Medians over the run's second half, so that a busy machine disturbs them little.
 fn run(leaking: u32) -> Value {
-    let (mut store, mut analyst, thresholds) =
-        (Store::new(Bytes::mib(128)), Analyst::default(), Thresholds::default());
+    let (mut store, mut analysis, thresholds) =
+        (Store::new(Bytes::mib(128)), Analysis::default(), Thresholds::default());
     let (origins, paths): (Vec<_>, _) = ((0..RANKS).map(origin).collect(), PHASES.map(Arc::<str>::from));
     let (mut for_event, mut for_review, mut for_idle_review) = (Vec::new(), Vec::new(), Vec::new());
     let (mut observing, mut observed) = (Duration::ZERO, 0);
@@ -70,7 +71,7 @@ fn run(leaking: u32) -> Value {
             observed += RANKS;
             observing += timed(|| {
                 for (recorded, event) in &events {
-                    analyst.observe(event, *recorded, &store, &thresholds, &mut Vec::new());
+                    analysis.observe(event, *recorded, &store, &thresholds, &mut Vec::new());
                 }
             });
         }
@@ -79,11 +80,11 @@ fn run(leaking: u32) -> Value {
         }
         if tick % 2 == 1 {
             for times in [&mut for_review, &mut for_idle_review] {
-                times.push(timed(|| _ = analyst.review(&store, &thresholds, now, &mut Vec::new())));
+                times.push(timed(|| _ = analysis.review(&store, &thresholds, now, &mut Vec::new())));
             }
         }
     }
-    assert!(!analyst.findings().is_empty());
+    assert!(!analysis.findings().is_empty());
     let median = |mut times: Vec<Duration>| {
         let mut later = times.split_off(times.len() / 2);
         later.sort_unstable();

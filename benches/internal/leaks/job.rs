@@ -191,6 +191,7 @@ impl<'a> Rank<'a> {
             host: format!("node-{rank}"),
             pid: 1,
             identity,
+            run: None,
             device: Device::default(),
             collector: collector.to_owned(),
             interval: Duration::from_secs_f64(INTERVAL),

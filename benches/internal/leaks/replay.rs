@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use stormlog_tui::internals::{
-    Analyst, Bytes, Event, FindingKind, Now, Outlook, Store, Thresholds, Timestamp,
+    Analysis, Bytes, Event, FindingKind, Now, Outlook, Store, Thresholds, Timestamp,
 };
 
 use super::slope::Slope;
@@ -37,8 +37,8 @@ pub struct Rank {
 
 /// By rank. `leak` is when the true leak began, and when it ran out of memory.
 pub fn replay(events: &[(f64, Event)], leak: Option<(f64, f64)>) -> BTreeMap<u32, Rank> {
-    let (mut store, mut analyst, thresholds) =
-        (Store::new(Bytes::mib(1)), Analyst::default(), Thresholds::default());
+    let (mut store, mut analysis, thresholds) =
+        (Store::new(Bytes::mib(1)), Analysis::default(), Thresholds::default());
     let (mut ranks, mut slopes) = (BTreeMap::<u32, Rank>::new(), Vec::<Slope>::new());
     let way = |at: f64| leak.map_or(-1.0, |(onset, oom)| (at - onset) / (oom - onset));
     // The product reviews every second. Only leaks that take long to fill a card are looked at less often.
@@ -47,7 +47,7 @@ pub fn replay(events: &[(f64, Event)], leak: Option<(f64, f64)>) -> BTreeMap<u32
     for (index, (at, event)) in events.iter().enumerate() {
         let now = Now { wall: Timestamp(i64::MAX), steady: Duration::from_secs_f64(*at) };
         let recorded = store.record(event, now, true).unwrap();
-        analyst.observe(event, recorded, &store, &thresholds, &mut Vec::new());
+        analysis.observe(event, recorded, &store, &thresholds, &mut Vec::new());
         slopes.resize_with(store.all().len(), Slope::default);
         if let Some((point, value)) = recorded.point.and_then(|point| Some((point, point.pressing()?))) {
             slopes[recorded.series.0].add(*at, value.0 as f64, point.limit.map(|limit| limit.0 as f64));
@@ -56,11 +56,11 @@ pub fn replay(events: &[(f64, Event)], leak: Option<(f64, f64)>) -> BTreeMap<u32
             continue;
         }
         due = at + pause;
-        analyst.review(&store, &thresholds, now, &mut Vec::new());
+        analysis.review(&store, &thresholds, now, &mut Vec::new());
         for (series, slope) in store.all().iter().zip(&slopes) {
             let rank = ranks.entry(series.origin.identity.rank).or_default();
             let mut said = Said { slope_forecast: slope.seconds_to_limit(), ..Said::default() };
-            for finding in analyst.findings().iter().filter(|finding| finding.series == series.id) {
+            for finding in analysis.findings().iter().filter(|finding| finding.series == series.id) {
                 match finding.kind {
                     FindingKind::Leak => {
                         said.leak = true;
@@ -70,7 +70,7 @@ pub fn replay(events: &[(f64, Event)], leak: Option<(f64, f64)>) -> BTreeMap<u32
                     _ => {}
                 }
             }
-            if let Outlook::Growing { forecast: Some(range), .. } = analyst.outlook(series.id) {
+            if let Outlook::Growing { forecast: Some(range), .. } = analysis.outlook(series.id) {
                 said.forecast =
                     Some([range.earliest, range.likely, range.latest].map(|time| time.as_secs_f64()));
             }

@@ -1,7 +1,7 @@
 //! Memory that the allocator holds and does not use, even at its peaks: cache and fragments.
 
-use super::{Case, Rule};
-use crate::analysis::advice::against_fragmentation;
+use super::rule::{Rule, RuleInput};
+use crate::analysis::advice;
 use crate::model::{Bytes, Finding, FindingKind, Severity};
 
 /// A cache that has grown by this share of the limit is worth knowing of.
@@ -9,29 +9,28 @@ const GROWN: f64 = 0.1;
 
 pub(super) const RULE: Rule = Rule { weigh, write };
 
-fn weigh(case: &Case) -> Option<f64> {
-    match case.watch.cache.over_level() {
+fn weigh(input: &RuleInput) -> Option<f64> {
+    match input.state.cache.over_level() {
         Some((_, value)) => Some(1.0 + value),
-        None => grown(case)?.share_of(whole(case)?),
+        None => grown(input)?.share_of(whole(input)?),
     }
-    .filter(|_| !case.store.is_replaced(case.series))
+    .filter(|_| !input.store.is_replaced(input.series))
 }
 
-fn whole(case: &Case) -> Option<Bytes> {
-    case.series.latest?.limit.or(case.series.reading.pool())
+fn whole(input: &RuleInput) -> Option<Bytes> {
+    input.series.latest?.limit.or(input.series.reading.pool())
 }
 
 /// By how much the cache has grown, if that is a lot. JAX takes its pool at once and for good.
-fn grown(case: &Case) -> Option<Bytes> {
-    let grown = case.watch.cache.latest?.cache?.checked_sub(case.watch.cache.least?)?;
-    let preallocated =
-        || case.series.extras.largest_free.is_some() || case.series.origin.collector.contains("jax");
-    (grown.share_of(whole(case)?)? >= GROWN && !preallocated()).then_some(grown)
+fn grown(input: &RuleInput) -> Option<Bytes> {
+    let grown = input.state.cache.latest?.cache?.checked_sub(input.state.cache.least?)?;
+    let preallocated = || input.series.extras.largest_free.is_some() || input.series.origin.is_from_jax();
+    (grown.share_of(whole(input)?)? >= GROWN && !preallocated()).then_some(grown)
 }
 
-fn write(case: &Case) -> Option<Finding> {
-    let (idle, subject) = (case.watch.cache.latest?, case.subject());
-    let over = case.watch.cache.over_level().map(|(_, value)| value);
+fn write(input: &RuleInput) -> Option<Finding> {
+    let (idle, subject) = (input.state.cache.latest?, input.subject());
+    let over = input.state.cache.over_level().map(|(_, value)| value);
     let by_largest_block = idle.by_largest_block;
     let (severity, message) = match (over, idle.trapped.filter(|_| !by_largest_block)) {
         (Some(over), Some(trapped)) => (
@@ -49,23 +48,21 @@ fn write(case: &Case) -> Option<Finding> {
     };
     let evidence = [
         over.map(|_| {
-            format!("the level is {}; 0 is no fragmentation, 1 the worst", idle.level(&case.watch.levels))
+            format!("the level is {}; 0 is no fragmentation, 1 the worst", idle.level(&input.state.levels))
         }),
-        grown(case).map(|grown| format!("reserved memory grew by {grown} more than live tensors did")),
-        case.series.extras.largest_free.map(|largest| format!("the largest free block is {largest}")),
-        case.series
+        grown(input).map(|grown| format!("reserved memory grew by {grown} more than live tensors did")),
+        input.series.extras.largest_free.map(|largest| format!("the largest free block is {largest}")),
+        input
+            .series
             .extras
             .retries
             .filter(|&retries| retries > 0)
             .map(|retries| format!("failed allocations forced {retries} flushes of the cache")),
-        case.breakdown(),
+        input.breakdown(),
     ];
-    let cleanup = (!by_largest_block)
-        .then_some("Clean up (`c`, or `torch.cuda.empty_cache()`); split blocks will stay.");
-    let advice = cleanup.into_iter().chain(against_fragmentation(by_largest_block));
     Some(Finding {
         evidence: evidence.into_iter().flatten().collect(),
-        advice: advice.map(str::to_owned).collect(),
-        ..case.finding(FindingKind::Fragmentation, severity, idle.at, message)
+        advice: advice::when_fragmented(input.series, input.store, input.state.clock.wall_at(idle.at)),
+        ..input.finding(FindingKind::Fragmentation, severity, idle.at, message)
     })
 }

@@ -1,6 +1,6 @@
 //! A rank whose peaks are far from its peers'.
 
-use super::{Case, Rule, lines};
+use super::rule::{Rule, RuleInput, lines};
 use crate::model::text::{count, percent};
 use crate::model::{Bytes, Finding, FindingKind, Severity};
 
@@ -12,27 +12,27 @@ const LEAST: Bytes = Bytes::mib(64);
 pub(super) const RULE: Rule = Rule { weigh: excess, write };
 
 /// A leak says more about its rank than this would.
-fn excess(case: &Case) -> Option<f64> {
-    let (own, usual) = (case.watch.peaks.usual, case.group?.usual_peak.filter(|&usual| usual > 0.0)?);
+fn excess(input: &RuleInput) -> Option<f64> {
+    let (own, usual) = (input.state.usual_peak(), input.group?.usual_peak.filter(|&usual| usual > 0.0)?);
     let excess = own / usual - 1.0;
-    let differs = excess >= ABOVE || excess <= BELOW && !case.watch.life.is_dead();
+    let differs = excess >= ABOVE || excess <= BELOW && !input.state.run_state.is_dead();
     (differs
         && (own - usual).abs() >= LEAST.as_f64()
-        && case.watch.leak.is_none()
-        && !case.store.is_replaced(case.series))
+        && input.state.leak.is_none()
+        && !input.store.is_replaced(input.series))
     .then_some(excess)
 }
 
-fn write(case: &Case) -> Option<Finding> {
-    let (excess, group, worst) = (excess(case)?, case.group?, case.watch.pressure.fullest?);
-    let (own, usual) = (Bytes(case.watch.peaks.usual as u64), Bytes(group.usual_peak? as u64));
+fn write(input: &RuleInput) -> Option<Finding> {
+    let (excess, group, worst) = (excess(input)?, input.group?, input.state.pressure.fullest?);
+    let (own, usual) = (Bytes(input.state.usual_peak() as u64), Bytes(group.usual_peak? as u64));
     let side = if excess > 0.0 { "above" } else { "below" };
     let message = format!(
         "{} peaks {} {side} its peers: {own} against {usual}",
-        case.subject(),
+        input.subject(),
         percent(Some(excess.abs()))
     );
-    let at_risk = excess > 0.0 && worst.severity(&case.watch.levels).is_some();
+    let at_risk = excess > 0.0 && worst.severity(&input.state.levels).is_some();
     let median = format!("{usual} is the median peak of {}", count(group.members.len() as u64, "rank"));
     let advice = if excess > 0.0 {
         lines([
@@ -47,8 +47,8 @@ fn write(case: &Case) -> Option<Finding> {
     };
     let severity = if at_risk { Severity::Warning } else { Severity::Info };
     Some(Finding {
-        evidence: [median].into_iter().chain(case.breakdown()).collect(),
+        evidence: [median].into_iter().chain(input.breakdown()).collect(),
         advice,
-        ..case.finding(FindingKind::Imbalance, severity, worst.at, message)
+        ..input.finding(FindingKind::Imbalance, severity, worst.at, message)
     })
 }

@@ -1,49 +1,54 @@
 //! A series that should be sending, and is not.
 
-use super::{Case, Rule, died, lines};
-use crate::analysis::life::{Life, silence};
-use crate::analysis::watch::Watch;
+use super::died;
+use super::rule::{Rule, RuleInput, lines};
+use crate::analysis::run_state::{RunState, silence};
+use crate::analysis::state::SeriesState;
 use crate::model::text::span;
-use crate::model::{Finding, FindingKind, Health, Pool, Severity};
+use crate::model::{Finding, FindingKind, Health, Severity};
 use crate::store::{Series, Store};
 
 pub(super) const RULE: Rule = Rule { weigh, write };
 
 /// Whether its records broke off when they should not have.
-pub fn applies(series: &Series, watch: &Watch, store: &Store) -> bool {
-    watch.life == Life::BrokeOff
-        && !watch.levels.silence.is_zero()
-        && series.origin.device.pool == Pool::Device
+pub fn applies(series: &Series, state: &SeriesState, store: &Store) -> bool {
+    state.run_state == RunState::BrokeOff
+        && !state.levels.silence.is_zero()
+        && series.origin.device.memory.is_tracked()
         && !store.is_replaced(series)
 }
 
 /// An old file that simply ends is not silent, unless its manifest says that it is running.
-fn weigh(case: &Case) -> Option<f64> {
-    let expected = case.watch.pulse.seen_alive || case.watch.pulse.manifest_says_running;
+fn weigh(input: &RuleInput) -> Option<f64> {
+    let expected = input.state.activity.seen_alive || input.state.activity.manifest_says_running;
     // A failed collector has a finding of its own.
-    (expected && case.series.health != Health::Unhealthy && applies(case.series, case.watch, case.store))
-        .then(|| -case.watch.clock.wall().seconds())
+    (expected && input.series.health != Health::Unhealthy && applies(input.series, input.state, input.store))
+        .then(|| -input.state.clock.wall().seconds())
 }
 
 #[expect(clippy::unnecessary_wraps, reason = "every rule has this signature")]
-fn write(case: &Case) -> Option<Finding> {
-    let said = if case.watch.pulse.manifest_says_running { ", and its manifest says running" } else { "" };
+fn write(input: &RuleInput) -> Option<Finding> {
+    let said =
+        if input.state.activity.manifest_says_running { ", and its manifest says running" } else { "" };
+    // The package's tracker is inside the job and dies with it. The loss of ours says nothing of the job.
+    let severity = if input.series.origin.is_ours() { Severity::Info } else { Severity::Warning };
+    let message = format!("{} went silent, with no stop record", input.subject());
     Some(Finding {
         evidence: [format!("it wrote no stop record{said}")]
             .into_iter()
-            .chain(died::last_known(case))
+            .chain(died::last_known(input))
             .collect(),
         advice: lines([
             "Check that its process is alive: a killed one leaves no mark.",
             "If it is, look for a hang, a full disk or a lost connection to its host.",
         ]),
-        ..case.finding(FindingKind::Silent, Severity::Warning, case.now(), message(case.series, case.watch))
+        ..input.finding(FindingKind::Silent, severity, input.now(), message)
     })
 }
 
-pub fn message(series: &Series, watch: &Watch) -> String {
-    let level = span(silence(series, &watch.levels));
+pub fn message(series: &Series, state: &SeriesState) -> String {
+    let level = span(silence(series, &state.levels));
     let why =
         series.error.as_deref().filter(|_| series.health == Health::Unhealthy).unwrap_or("no stop record");
-    format!("{} has been silent for over {level}: {why}", watch.subject(series))
+    format!("{} has been silent for over {level}: {why}", state.subject(series))
 }

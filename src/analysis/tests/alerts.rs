@@ -1,7 +1,5 @@
 //! When alerts are raised and cleared.
 
-use serde_json::json;
-
 use super::*;
 use crate::model::Extras;
 use crate::model::Severity::{Critical, Info, Warning};
@@ -16,7 +14,7 @@ fn a_saw_tooth_across_a_level_is_one_alert() {
     let rig = Rig::watching(300, |second| saw(second) + 25_000.0);
     assert_eq!(rig.alerts_of(AlertKind::Pressure), [Warning]);
     assert_eq!(rig.alerts[0].1.time, at(2.0), "the first sample over the level raises it");
-    assert_eq!(rig.analyst.alert_state(FIRST), Some(Warning));
+    assert_eq!(rig.analysis.alert_state(FIRST), Some(Warning));
 }
 
 #[test]
@@ -27,7 +25,7 @@ fn an_alert_clears_only_after_thirty_seconds_clearly_below() {
     assert!(rig.finding(FindingKind::Pressure).message.starts_with("rank 0 passed 80 %"));
     rig.play(130..132, |_| percent(70.0));
     assert_eq!(rig.alerts_of(AlertKind::Pressure), [Warning, Info]);
-    assert_eq!(rig.analyst.alert_state(FIRST), None);
+    assert_eq!(rig.analysis.alert_state(FIRST), None);
     assert_eq!(rig.finding(FindingKind::Pressure).severity, Info, "it is history while the job runs");
 
     rig.feed(132.0, &stop(&origin(0), 132.0));
@@ -55,7 +53,7 @@ fn a_moved_level_applies_at_once_and_to_its_own_device() {
     levels.warn = Level::Size(Bytes::gib(30));
     rig.thresholds.devices.insert(origin(1).threshold_key(), levels);
     assert!(rig.review());
-    assert_eq!([0, 1].map(|id| rig.analyst.alert_state(SeriesId(id))), [None, Some(Warning)]);
+    assert_eq!([0, 1].map(|id| rig.analysis.alert_state(SeriesId(id))), [None, Some(Warning)]);
 
     rig.thresholds.devices.clear();
     rig.review();
@@ -148,15 +146,29 @@ fn a_lost_device_raises_an_alert_with_the_reason() {
         ["rank 0 cannot be read: GPU is lost", "rank 0 has been silent for over 60 s: GPU is lost"]
     );
     rig.feed(100.0, &Event::new(at(100.0), EventKind::CollectorRecovered, origin(0)));
+    rig.play(100..110, saw);
     assert_eq!(rig.alerts_of(AlertKind::Collector), [Warning, Info]);
 }
 
 #[test]
+fn a_device_that_keeps_failing_is_one_alert_until_it_has_worked_for_a_while() {
+    for (period, alerts) in [(1, 1), (4, 1), (20, 3)] {
+        let mut rig = Rig::watching(10, saw);
+        for second in (10..210).step_by(period as usize) {
+            for kind in [EventKind::CollectorDegraded, EventKind::CollectorRecovered] {
+                rig.feed(second.into(), &Event::new(at(second.into()), kind, origin(0)));
+            }
+            rig.play(second..second + period, saw);
+        }
+        assert_eq!(rig.alerts_of(AlertKind::Collector).len(), alerts, "every {period} s");
+        rig.play(210..245, saw);
+        assert_eq!(rig.alerts_of(AlertKind::Collector)[alerts..], [Info]);
+    }
+}
+
+#[test]
 fn a_burst_of_ooms_is_one_alert_and_one_finding() {
-    let oom = |second| {
-        Event::new(at(second), EventKind::Error, origin(0))
-            .with_metadata(&json!({ "oom_reason": "out of memory" }))
-    };
+    let oom = |second| oom(&origin(0), second, false);
     let rig = Rig::loading(ticks(0..5).map(oom));
     assert_eq!((rig.alerts_of(AlertKind::Oom), rig.found()), (vec![Critical], vec![(FindingKind::Oom, 0)]));
     assert!(rig.finding(FindingKind::Oom).evidence.iter().any(|line| line.contains("last of 10")));
@@ -186,17 +198,19 @@ fn gaps_move_no_finding_and_count_towards_their_phase() {
         let rig = Rig::loading(stretch(0).chain(marks).chain((1..=gaps).flat_map(stretch)));
         let off_by = rig.finding(FindingKind::Pressure).time.0.abs_diff(at(50.0).0);
         assert!(off_by < 1_000_000, "{off_by} ns after {gaps} gaps");
-        assert_eq!(rig.analyst.phases(FIRST)[0].time.as_secs_f64().round() as u64, 3500);
+        assert_eq!(rig.analysis.phases(FIRST)[0].time.as_secs_f64().round() as u64, 3500);
     }
 }
 
 #[test]
-fn in_retrospect_a_running_job_is_judged_by_its_worst_moment() {
+fn a_recording_is_judged_by_its_worst_moment_while_it_grows_and_a_machine_by_the_present() {
     for later in [10.0, 85.0] {
-        let rig = Rig::watching(100, |second| percent(if second < 5.0 { 98.0 } else { later }));
-        let findings = rig.analyst.retrospect(&rig.store);
-        assert_eq!((findings[0].kind, findings[0].severity), (FindingKind::Pressure, Critical));
-        assert!(rig.finding(FindingKind::Pressure).severity < Critical);
+        let severity = |reads_recordings| {
+            let mut rig = Rig { analysis: Analysis::new(reads_recordings), ..Rig::new() };
+            rig.play(0..100, |second| percent(if second < 5.0 { 98.0 } else { later }));
+            rig.finding(FindingKind::Pressure).severity
+        };
+        assert!(severity(true) == Critical && severity(false) < Critical);
     }
 }
 

@@ -10,7 +10,7 @@ fn leaking(second: f64) -> f64 {
 #[test]
 fn the_forecast_is_for_the_peaks() {
     let rig = Rig::watching(400, leaking);
-    let Outlook::Growing { bytes_per_s, forecast: Some(forecast), .. } = rig.analyst.outlook(FIRST) else {
+    let Outlook::Growing { bytes_per_s, forecast: Some(forecast), .. } = rig.analysis.outlook(FIRST) else {
         panic!("no forecast")
     };
     let truth = ticks(400..2000).find(|&second| leaking(second) > 81_920.0).unwrap() - 400.0;
@@ -39,7 +39,7 @@ fn healthy_shapes_are_never_leaks_and_end_steady() {
     for (name, shape) in shapes {
         let rig = Rig::watching(1200, shape);
         assert!(!rig.ever_found.contains(&FindingKind::Leak), "{name}");
-        assert_eq!(rig.analyst.outlook(FIRST), Outlook::Steady, "{name}");
+        assert_eq!(rig.analysis.outlook(FIRST), Outlook::Steady, "{name}");
     }
 }
 
@@ -48,7 +48,7 @@ fn too_little_evidence_is_neither_steady_nor_growing() {
     let starting = Rig::watching(25, |second| 2.0 + 17.0 * second);
     let taking_off = Rig::watching(300, |second| 1000.0 + 20.0 * (second - 270.0).max(0.0));
     for rig in [Rig::watching(10, saw), Rig::watching(40, leaking), starting, taking_off] {
-        assert_eq!(rig.analyst.outlook(FIRST), Outlook::Unknown);
+        assert_eq!(rig.analysis.outlook(FIRST), Outlook::Unknown);
     }
 }
 
@@ -87,8 +87,9 @@ fn freeing_memory_at_the_end_does_not_erase_a_leak() {
 
 #[test]
 fn an_ended_run_that_leaked_plainly_is_reported_however_much_room_is_left() {
-    let samples = ticks(0..30).map(|second| sample(&origin(0), second, 2 + (6.0 * second) as u64));
-    assert_eq!(Rig::loading(samples.chain([stop(&origin(0), 30.0)])).found(), [(FindingKind::Leak, 0)]);
+    let alone = Arc::new(Origin { identity: crate::model::Identity::default(), ..Origin::clone(&origin(0)) });
+    let samples = ticks(0..30).map(|second| sample(&alone, second, 2 + (6.0 * second) as u64));
+    assert_eq!(Rig::loading(samples.chain([stop(&alone, 30.0)])).found(), [(FindingKind::Leak, 0)]);
 }
 
 #[test]
@@ -136,7 +137,7 @@ fn a_day_of_leaking_needs_only_a_few_hundred_points() {
     for second in ticks(0..86_400) {
         floor.push(crate::analysis::floor::Low { at: second, level: second, tooth: 0.0, steps: 0 });
     }
-    assert!(floor.lows().len() < 400, "{}", floor.lows().len());
+    assert!(floor.lows_since(0.0).len() < 400, "{}", floor.lows_since(0.0).len());
     assert!((floor.kept(20_000.0, 60_000.0).unwrap() / 40_000.0 - 1.0).abs() < 0.1);
 }
 
@@ -147,15 +148,15 @@ const PHASES: [(&str, f64); 4] = [
     ("train / log", 0.0),
 ];
 
-/// Forty steps of phases that last `seconds` each and whose marks carry no counters. The guilty
+/// Forty steps of phases that last `seconds` each and whose marks carry no counters. The leaking
 /// one keeps 200 MiB.
-fn phased(rank: u32, guilty: Option<&str>, seconds: f64) -> Vec<Event> {
+fn phased(rank: u32, leaking_phase: Option<&str>, seconds: f64) -> Vec<Event> {
     let (origin, mut kept) = (origin(rank), 0.0);
     let mut events = vec![phase("train", 0).enter(at(0.0), &origin)];
     let mut due = ticks(0..1000).map(|second| second + 0.2).peekable();
     for (id, (path, held)) in (1..=160_u32).zip(PHASES.into_iter().cycle()) {
         let (scope, end) = (phase(path, id.into()), f64::from(id) * seconds);
-        kept += if guilty == Some(path) { 200.0 } else { 0.0 };
+        kept += if leaking_phase == Some(path) { 200.0 } else { 0.0 };
         events.push(scope.enter(at(end - seconds), &origin));
         while let Some(second) = due.next_if(|&second| second < end) {
             events.push(sample(&origin, second, (30_000.0 + held + kept) as u64));
@@ -167,11 +168,11 @@ fn phased(rank: u32, guilty: Option<&str>, seconds: f64) -> Vec<Event> {
 }
 
 #[test]
-fn the_guilty_phase_is_the_one_that_keeps_not_the_one_that_takes_most() {
-    for (guilty, _) in PHASES {
-        let rig = Rig::loading([phased(0, Some(guilty), 2.0), phased(1, None, 2.0)].concat());
+fn the_leaking_phase_is_the_one_that_keeps_not_the_one_that_takes_most() {
+    for (leaking_phase, _) in PHASES {
+        let rig = Rig::loading([phased(0, Some(leaking_phase), 2.0), phased(1, None, 2.0)].concat());
         assert_eq!(rig.found(), [(FindingKind::Leak, 0)]);
-        assert_eq!(rig.finding(FindingKind::Leak).phase.as_deref(), Some(guilty));
+        assert_eq!(rig.finding(FindingKind::Leak).phase.as_deref(), Some(leaking_phase));
     }
 }
 
@@ -182,14 +183,14 @@ fn thin_evidence_names_no_phase() {
     for events in [unsampled, nothing_to_compare_with] {
         let rig = Rig::loading(events);
         assert_eq!(rig.finding(FindingKind::Leak).phase, None);
-        assert!(rig.analyst.phases(FIRST).iter().all(|row| row.kept_bytes.is_none()));
+        assert!(rig.analysis.phases(FIRST).iter().all(|row| row.kept_bytes.is_none()));
     }
 }
 
 #[test]
 fn the_table_gives_count_time_peak_and_kept_growth() {
     let rig = Rig::loading([phased(0, Some("train / log"), 2.0), phased(1, None, 2.0)].concat());
-    let rows = rig.analyst.phases(FIRST);
+    let rows = rig.analysis.phases(FIRST);
     let figures: Vec<_> = (rows.iter())
         .map(|row| {
             let kept_gib = row.kept_bytes.unwrap() >> 30;
@@ -223,7 +224,7 @@ fn watching_and_loading_give_the_same_findings() {
     }
     live.review();
     assert_eq!(live.found(), [(FindingKind::Leak, 1)]);
-    assert_eq!(live.analyst.findings(), Rig::loading(files.concat()).analyst.findings());
+    assert_eq!(live.analysis.findings(), Rig::loading(files.concat()).analysis.findings());
 }
 
 #[test]
@@ -231,13 +232,13 @@ fn an_oom_that_the_job_survives_neither_hides_its_leak_nor_ends_it() {
     let (mut rig, rank) = (Rig::new(), origin(0));
     for from in (0..400).step_by(20) {
         rig.play(from..from + 20, leaking);
-        // As under `run`, where it is ruled on ten seconds after it was raised.
+        // As under `run`, where its cause is decided ten seconds after it was raised.
         rig.feed(f64::from(from + 20), &oom(&rank, f64::from(from + 10), true));
     }
     rig.review();
     let (leak, undisturbed) = (rig.finding(FindingKind::Leak), Rig::watching(400, leaking));
     assert_eq!(leak.bytes_per_s, undisturbed.finding(FindingKind::Leak).bytes_per_s);
-    assert!(leak.message.contains("is leaking") && !rig.analyst.is_dead(FIRST), "{}", leak.message);
+    assert!(leak.message.contains("is leaking") && !rig.analysis.is_dead(FIRST), "{}", leak.message);
 
     rig.feed(400.0, &Event::new(at(400.0), EventKind::Died, rank));
     rig.review();
@@ -246,28 +247,27 @@ fn an_oom_that_the_job_survives_neither_hides_its_leak_nor_ends_it() {
 
 #[test]
 fn growth_that_is_no_leak_yet_has_its_rate() {
-    let slow = |second| saw(second) + 50.0 * step(second);
+    let slow = |second| saw(second) + 20.0 * step(second);
     let rig = Rig::watching(100, slow);
     assert!(!rig.ever_found.contains(&FindingKind::Leak));
-    assert!((rig.analyst.unjudged_rise(FIRST).unwrap() / MIB - 10.0).abs() < 1.0);
+    assert!((rig.analysis.unjudged_rise(FIRST).unwrap() / MIB - 4.0).abs() < 0.4);
     for rig in [Rig::watching(100, saw), Rig::watching(400, leaking)] {
-        assert_eq!(rig.analyst.unjudged_rise(FIRST), None);
+        assert_eq!(rig.analysis.unjudged_rise(FIRST), None);
     }
 }
 
 #[test]
-fn a_hosts_growth_beside_a_flat_job_that_has_ended_is_no_risk() {
-    use crate::model::{Device, Pool};
-    let of_host = |pool| {
-        Arc::new(Origin { device: Device { id: -1, pool, ..Device::default() }, ..(*origin(0)).clone() })
-    };
-    let (machine, job) = (of_host(Pool::Host), of_host(Pool::Device));
-    for (is_job_measured, severity) in [(true, Severity::Info), (false, Severity::Warning)] {
-        let samples = ticks(0..400).flat_map(|second| {
-            let own = is_job_measured.then(|| sample(&job, second, 400));
-            own.into_iter().chain([sample(&machine, second, leaking(second) as u64)])
-        });
-        let rig = Rig::loading(samples.chain([Event::new(at(400.0), EventKind::Stop, Arc::clone(&machine))]));
-        assert_eq!(rig.finding(FindingKind::Leak).severity, severity);
+fn a_leak_that_goes_on_in_swap_is_forecast_against_the_swap() {
+    use crate::model::{Device, Extras, Memory};
+    let device = Device { id: -1, memory: Memory::Cpu, ..Device::default() };
+    let host = Arc::new(Origin { device, ..(*origin(0)).clone() });
+    let (limit, mut rig) = (Bytes::gib(8), Rig::new());
+    for second in ticks(0..300) {
+        let swapped = Some(Bytes::mib(10 * second as u64));
+        let extras = Extras { swapped, swap_limit: Some(Bytes::mib(8000)), ..Extras::default() };
+        let reading = Reading { allocated: Some(limit), total: Some(limit), ..Reading::default() };
+        rig.feed(second, &Event { reading, extras: Some(Arc::new(extras)), ..sample(&host, second, 0) });
     }
+    let leak = rig.finding(FindingKind::Leak);
+    assert!((475.0..525.0).contains(&leak.seconds_to_limit.unwrap()), "{leak:#?}");
 }

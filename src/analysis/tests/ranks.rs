@@ -29,10 +29,10 @@ fn ranks_that_end_early_died_and_the_first_comes_first() {
         .concat(),
     );
     assert_eq!(rig.found(), [(FindingKind::Died, 2), (FindingKind::Died, 0)]);
-    assert!(rig.analyst.findings()[0].evidence.contains(&"it was the first to go".to_owned()));
-    assert_eq!(rig.analyst.alert_state(FIRST), Some(Severity::Critical));
-    assert_eq!([0, 1, 2].map(|id| rig.analyst.is_dead(SeriesId(id))), [true, false, true]);
-    assert!(rig.analyst.findings().iter().all(Finding::is_fatal));
+    assert!(rig.analysis.findings()[0].evidence.contains(&"it was the first to go".to_owned()));
+    assert_eq!(rig.analysis.alert_state(FIRST), Some(Severity::Critical));
+    assert_eq!([0, 1, 2].map(|id| rig.analysis.is_dead(SeriesId(id))), [true, false, true]);
+    assert!(rig.analysis.findings().iter().all(Finding::is_fatal));
 }
 
 #[test]
@@ -135,15 +135,18 @@ fn the_rank_that_differs_is_named_and_is_no_risk_while_it_fits() {
 fn the_same_finding_on_a_thousand_ranks_is_listed_for_the_worst_and_counted() {
     let rig = Rig::loading((0..1024).map(|number| sample(&rank(number), 0.0, 70_000 + u64::from(number))));
     assert_eq!(rig.found().len(), 32);
-    let worst = &rig.analyst.findings()[0].message;
+    let worst = &rig.analysis.findings()[0].message;
     assert!(worst.starts_with("rank 1023 ") && worst.ends_with("(and 1,023 more)"), "{worst}");
-    assert_eq!(rig.analyst.alert_state(FIRST), Some(Severity::Warning));
+    assert_eq!(rig.analysis.alert_state(FIRST), Some(Severity::Warning));
 }
 
 #[test]
 fn a_ranks_host_memory_is_not_compared_with_its_card() {
     let host = |number| {
-        Arc::new(Origin { device: Device { id: -1, ..Device::default() }, ..Origin::clone(&rank(number)) })
+        Arc::new(Origin {
+            device: Device { id: -1, memory: crate::model::Memory::Tree, ..Device::default() },
+            ..Origin::clone(&rank(number))
+        })
     };
     let events = [0, 1].map(|number| [sample(&host(number), 0.0, 500), sample(&rank(number), 0.0, 40_000)]);
     assert_eq!(Rig::loading(events.concat()).found(), []);

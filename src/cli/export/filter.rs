@@ -5,8 +5,8 @@ use std::time::Duration;
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
 use jiff::tz::TimeZone;
 
-use crate::cli::Usage;
-use crate::model::{Event, Timestamp, parse_duration};
+use crate::cli::UsageError;
+use crate::model::{DurationError, Event, Timestamp, parse_duration};
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 enum Moment {
@@ -15,7 +15,7 @@ enum Moment {
 }
 
 /// Every filter that is given must pass. Within one, any value may.
-pub struct Filter {
+pub struct EventFilter {
     from: Option<Moment>,
     to: Option<Moment>,
     sessions: Vec<String>,
@@ -26,7 +26,7 @@ pub struct Filter {
     start: Option<Timestamp>,
 }
 
-impl Filter {
+impl EventFilter {
     pub fn arguments() -> impl Iterator<Item = Arg> {
         let time =
             |name: &'static str| Arg::new(name).long(name).value_name("TIME").value_parser(parse_moment);
@@ -45,7 +45,7 @@ impl Filter {
         .map(|argument| argument.help_heading("Filters"))
     }
 
-    pub fn new(matches: &ArgMatches) -> Result<Self, Usage> {
+    pub fn new(matches: &ArgMatches) -> Result<Self, UsageError> {
         fn all<T: Clone + Send + Sync + 'static>(matches: &ArgMatches, name: &str) -> Vec<T> {
             matches.get_many(name).into_iter().flatten().cloned().collect()
         }
@@ -53,7 +53,9 @@ impl Filter {
         if from.zip(to).is_some_and(|(from, to)| {
             std::mem::discriminant(&from) == std::mem::discriminant(&to) && from > to
         }) {
-            return Err(Usage("--from is later than --to, so nothing would be kept; swap them".to_owned()));
+            return Err(UsageError(
+                "--from is later than --to, so nothing would be kept; swap them".to_owned(),
+            ));
         }
         Ok(Self {
             from,
@@ -88,12 +90,23 @@ impl Filter {
     }
 }
 
+const HINT: &str = "write a date and time such as 2026-03-01T14:00, Unix seconds or nanoseconds, or +5m";
+
+#[derive(Debug, thiserror::Error)]
+enum MomentError {
+    #[error(transparent)]
+    Offset(#[from] DurationError),
+    #[error("the unit of this number is unclear; {HINT}")]
+    UnclearUnit,
+    #[error("{HINT}")]
+    NotATime,
+}
+
 /// A time with no offset is local, as on the screen and in reports.
-fn parse_moment(text: &str) -> Result<Moment, String> {
-    const HINT: &str = "write a date and time such as 2026-03-01T14:00, Unix seconds or nanoseconds, or +5m";
+fn parse_moment(text: &str) -> Result<Moment, MomentError> {
     let text = text.trim();
     if let Some(offset) = text.strip_prefix('+') {
-        return parse_duration(offset).map(Moment::AfterStart);
+        return Ok(Moment::AfterStart(parse_duration(offset)?));
     }
     let nanoseconds = match (text.parse::<i64>(), text.parse::<f64>()) {
         (Ok(seconds @ 100_000_000..9_000_000_000), _) => {
@@ -103,11 +116,11 @@ fn parse_moment(text: &str) -> Result<Moment, String> {
             return Ok(Moment::At(Timestamp(nanoseconds)));
         }
         (_, Ok(seconds @ 1e8..9e9)) => return Ok(Moment::At(Timestamp::from_seconds(seconds))),
-        (_, Ok(_)) => return Err(format!("the unit of this number is unclear; {HINT}")),
+        (_, Ok(_)) => return Err(MomentError::UnclearUnit),
         _ => text
             .parse::<jiff::Timestamp>()
             .or_else(|_| TimeZone::system().to_timestamp(text.parse()?))
-            .map_err(|_| HINT)?
+            .map_err(|_| MomentError::NotATime)?
             .as_nanosecond(),
     };
     Ok(Moment::At(Timestamp(nanoseconds.clamp(i64::MIN.into(), i64::MAX.into()) as i64)))

@@ -18,14 +18,14 @@ pub enum Ending {
     SourceEnded,
 }
 
-pub struct Watch {
+pub struct Waiter {
     runtime: Runtime,
     changed: Arc<Notify>,
     closed: Arc<Notify>,
     signals: mpsc::Receiver<()>,
 }
 
-impl Watch {
+impl Waiter {
     /// From here on, a signal no longer ends the process by itself.
     pub fn new(session: &TrackerSession) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -5,8 +5,7 @@
 use nvml_wrapper::error::{NvmlError, nvml_try};
 use nvml_wrapper_sys::bindings::{nvmlMemory_t, nvmlProcessInfo_t};
 
-use super::Handle;
-use crate::collect::Holder;
+use crate::collect::DeviceHolder;
 use crate::model::{Bytes, Reading};
 
 /// `dxg` stands in for the driver's files under WSL.
@@ -15,14 +14,16 @@ const DEVICE_FILES: &[&str] = &["nvidia", "dxg"];
 const NOT_AVAILABLE: u64 = u64::MAX;
 const MOST_PROCESSES: usize = 1 << 16;
 
+pub type Handle = nvml_wrapper::Device<'static>;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum List {
+pub enum ProcessList {
     Compute,
     Graphics,
     Mps,
 }
 
-impl List {
+impl ProcessList {
     pub const ALL: [Self; 3] = [Self::Compute, Self::Graphics, Self::Mps];
 }
 
@@ -49,16 +50,16 @@ pub fn memory(handle: &Handle) -> Result<(Reading, bool), NvmlError> {
 }
 
 /// One list of processes, in one call unless there are very many.
-pub fn processes(handle: &Handle, list: List) -> Result<Vec<Holder>, NvmlError> {
+pub fn processes(handle: &Handle, list: ProcessList) -> Result<Vec<DeviceHolder>, NvmlError> {
     let lib = handle.nvml().lib();
     let (newest, older) = match list {
-        List::Compute => {
+        ProcessList::Compute => {
             (&lib.nvmlDeviceGetComputeRunningProcesses_v3, &lib.nvmlDeviceGetComputeRunningProcesses_v2)
         }
-        List::Graphics => {
+        ProcessList::Graphics => {
             (&lib.nvmlDeviceGetGraphicsRunningProcesses_v3, &lib.nvmlDeviceGetGraphicsRunningProcesses_v2)
         }
-        List::Mps => {
+        ProcessList::Mps => {
             (&lib.nvmlDeviceGetMPSComputeRunningProcesses_v3, &lib.nvmlDeviceGetMPSComputeRunningProcesses_v2)
         }
     };
@@ -82,10 +83,11 @@ pub fn processes(handle: &Handle, list: List) -> Result<Vec<Holder>, NvmlError> 
                 room = (count as usize).clamp(2 * room, 2 * MOST_PROCESSES);
             }
             result => {
-                let holder = |record: &nvmlProcessInfo_t| Holder {
+                let holder = |record: &nvmlProcessInfo_t| DeviceHolder {
                     pid: record.pid,
                     used: Some(Bytes(record.usedGpuMemory)).filter(|used| used.0 != NOT_AVAILABLE),
                     opens: DEVICE_FILES,
+                    minor: None,
                 };
                 return result.map(|()| records.iter().take(room.min(count as usize)).map(holder).collect());
             }

@@ -13,13 +13,14 @@ const MOST_TRIED: u32 = 128;
 /// The full list also drops the processes that have ended.
 const FULL_LIST: Duration = Duration::from_secs(30);
 /// A job takes about this long to load its framework and open a device.
-const YOUTH: Duration = Duration::from_mins(2);
+const NEW_PROCESS_AGE: Duration = Duration::from_mins(2);
 
 #[derive(Clone, Copy, Debug)]
-pub struct Entry {
+pub struct CensusEntry {
     pub parent: u32,
     pub started: u64,
     pub rss: Bytes,
+    pub forked: bool,
     /// From [`System::list`], once it has been listed.
     mark: Option<u64>,
     /// `None` if it was there at the first count.
@@ -28,7 +29,7 @@ pub struct Entry {
 
 pub struct Census {
     system: Arc<dyn System>,
-    entries: BTreeMap<u32, Entry>,
+    entries: BTreeMap<u32, CensusEntry>,
     newest: Option<u32>,
     full_list: Pace,
     /// Where [`Self::next_turn`] goes on.
@@ -78,20 +79,28 @@ impl Census {
             let (mark, arrived) = known.map_or((None, arrived), |known| (known.mark, known.arrived));
             self.entries.insert(
                 pid,
-                Entry { parent: stat.parent, started: stat.started, rss: stat.rss, mark, arrived },
+                CensusEntry {
+                    parent: stat.parent,
+                    started: stat.started,
+                    rss: stat.rss,
+                    forked: stat.forked,
+                    mark,
+                    arrived,
+                },
             );
         }
     }
 
-    pub fn entries(&self) -> &BTreeMap<u32, Entry> {
+    pub fn entries(&self) -> &BTreeMap<u32, CensusEntry> {
         &self.entries
     }
 
     /// The processes that are worth another look: up to `count` of the youngest, and `count` of
     /// the others in turn. Kernel threads, which have no memory, are left out of the turn.
     pub fn next_turn(&mut self, tick: Instant, count: usize) -> Vec<u32> {
-        let is_young =
-            |entry: &Entry| entry.arrived.is_some_and(|arrived| tick.duration_since(arrived) < YOUTH);
+        let is_young = |entry: &CensusEntry| {
+            entry.arrived.is_some_and(|arrived| tick.duration_since(arrived) < NEW_PROCESS_AGE)
+        };
         let young = self.entries.iter().rev().filter(|(_, entry)| is_young(entry)).take(count);
         let in_turn = self.entries.range(self.turn..).chain(self.entries.range(..self.turn));
         let in_turn = in_turn.filter(|(_, entry)| entry.rss.0 > 0).take(count);

@@ -16,7 +16,7 @@ const TURN: usize = 24;
 
 /// The files in `/dev` that a process has open: the descriptor, and the path below `/dev`.
 /// `None` if they may not be seen.
-fn device_files(roots: &Roots, pid: u32) -> Option<Vec<(String, String)>> {
+pub fn device_files(roots: &Roots, pid: u32) -> Option<Vec<(String, String)>> {
     let entries = std::fs::read_dir(roots.process_file(pid, "fd")).ok()?.flatten();
     let file = |link: PathBuf| {
         let target = std::fs::read_link(&link).ok()?;
@@ -28,9 +28,9 @@ fn device_files(roots: &Roots, pid: u32) -> Option<Vec<(String, String)>> {
 
 /// Shared by a vendor's cards. It follows links only, so a sick card cannot block it.
 #[derive(Clone)]
-pub struct Openers(Arc<Mutex<Search>>);
+pub struct Openers(Arc<Mutex<OpenerSearch>>);
 
-struct Search {
+struct OpenerSearch {
     roots: Roots,
     /// What the paths below `/dev` begin with.
     prefixes: &'static [&'static str],
@@ -44,7 +44,7 @@ impl Openers {
     pub fn new(roots: &Roots, prefixes: &'static [&'static str]) -> Self {
         let census = Census::new(super::system(roots));
         let pace = Pace::every(pace::PROCESSES);
-        Self(Arc::new(Mutex::new(Search { roots: roots.clone(), prefixes, census, pace, found: None })))
+        Self(Arc::new(Mutex::new(OpenerSearch { roots: roots.clone(), prefixes, census, pace, found: None })))
     }
 
     /// Each pid and descriptor that leads to one of `files`, given as paths below `/dev`.
@@ -61,7 +61,7 @@ impl Openers {
     }
 }
 
-impl Search {
+impl OpenerSearch {
     fn pass(&mut self, tick: Instant) {
         self.census.update(tick);
         let count = if self.found.is_some() { TURN } else { usize::MAX };

@@ -1,8 +1,10 @@
 //! Processes as Linux's `/proc` shows them.
 
 use std::os::unix::fs::DirEntryExt;
+use std::time::Duration;
 
-use super::{Details, Shares, Stat, System};
+use super::{Details, Shares, Sizes, Stat, System, Ulimits};
+use crate::collect::high_water::HighWaterMark;
 use crate::collect::kernel::{self, Roots};
 use crate::model::Bytes;
 
@@ -39,12 +41,38 @@ impl System for Procfs {
         parse_stat(&self.text(pid, "stat")?)
     }
 
+    #[cfg(target_os = "linux")]
+    fn age(&self, stat: &Stat) -> Option<Duration> {
+        // A container's `/proc/uptime` can be its own, while start times count from the machine's boot.
+        let now = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
+        Duration::try_from(now).ok()?.checked_sub(ticks(stat.started))
+    }
+
     fn anonymous(&self, pid: u32) -> Option<Bytes> {
         let text = self.text(pid, "statm")?;
         let mut counts = text.split_ascii_whitespace().skip(1).map(|count| count.parse::<u64>().ok());
         let (resident, shared) = (counts.next()??, counts.next()??);
         // Without a memory map every figure is 0.
         (resident > 0).then(|| pages(resident.saturating_sub(shared)))
+    }
+
+    fn sizes(&self, pid: u32, stat: &Stat) -> Option<Sizes> {
+        let status = self.text(pid, "status")?;
+        let size = |key| kernel::size_field(&status, key);
+        let resident = size("VmRSS")?;
+        let mark = size("VmHWM").zip(size("RssAnon")).map(|(highest, own)| {
+            // Only a peak that is past needs the faults that were made while this was read.
+            let later = (highest > resident).then(|| self.stat(pid)).flatten();
+            let faults = [stat.faults, later.map_or(stat.faults, |later| later.faults)];
+            HighWaterMark { highest, own, files: resident.saturating_sub(own), faults }
+        });
+        Some(Sizes { mark, swapped: size("VmSwap").unwrap_or(Bytes(0)), data: size("VmData") })
+    }
+
+    fn ulimits(&self, pid: u32) -> Ulimits {
+        let limits = self.text(pid, "limits").unwrap_or_default();
+        let soft = |key| kernel::field(&limits, key)?.split(' ').next()?.parse().ok().map(Bytes);
+        Ulimits { address_space: soft("Max address space"), data: soft("Max data size") }
     }
 
     fn details(&self, pid: u32) -> Details {
@@ -57,8 +85,17 @@ impl System for Procfs {
     }
 
     fn shares(&self, pid: u32) -> Option<Shares> {
-        parse_shares(&self.text(pid, "smaps_rollup")?)
+        let mut shares = parse_shares(&self.text(pid, "smaps_rollup")?)?;
+        // The rollup's own `Swap` counts shared memory too, so it cannot be compared with later figures.
+        if shares.swap_pss.0 > 0 {
+            shares.swapped = kernel::size_field(&self.text(pid, "status")?, "VmSwap")?;
+        }
+        Some(shares)
     }
+}
+
+fn ticks(count: u64) -> Duration {
+    Duration::from_millis(count.saturating_mul(1000) / rustix::param::clock_ticks_per_second().max(1))
 }
 
 fn pages(count: u64) -> Bytes {
@@ -81,6 +118,9 @@ pub fn parse_stat(text: &str) -> Option<Stat> {
         started: count(22)?,
         name: name.to_owned(),
         rss: pages(count(24)?),
+        mapped: Bytes(count(23)?),
+        faults: count(10)?.saturating_add(count(12)?),
+        cpu: Some(ticks(count(14)?.saturating_add(count(15)?))),
         forked: count(9)? & FORKED != 0,
         has_ended: matches!(field(3)?, "Z" | "X") && count(20)? <= 1,
         is_exiting: count(9)? & EXITING != 0,
@@ -94,5 +134,12 @@ pub fn parse_shares(text: &str) -> Option<Shares> {
     // Kernels before 5.3 do not split the figure.
     let unreclaimable =
         kernel::sum(["Pss_Anon", "Pss_Shmem"].into_iter().filter_map(size)).unwrap_or(anonymous);
-    Some(Shares { pss, unreclaimable: unreclaimable.min(pss), private: size("Private_Dirty")?, anonymous })
+    Some(Shares {
+        pss,
+        unreclaimable: unreclaimable.min(pss),
+        private: size("Private_Dirty")?,
+        anonymous,
+        swap_pss: size("SwapPss").unwrap_or(Bytes(0)),
+        swapped: Bytes(0),
+    })
 }

@@ -3,14 +3,25 @@
 use std::collections::{BTreeMap, HashMap};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::growth::Growth;
 use super::openers::{self, Match};
-use super::{Details, Shares, Stat, System};
+use super::{Details, Shares, Sizes, Stat, System, Ulimits};
+use crate::collect::high_water::HighWaterMark;
 use crate::collect::worker::Worker;
 use crate::collect::{Roots, kernel};
-use crate::model::{Bytes, DeviceUse, Process, ProcessIdentity};
+use crate::model::{Bytes, DeviceUse, LimitKind, NoIdentity, Process, ProcessIdentity, Timestamp};
+
+/// What one process has mapped, against its own limit on that.
+#[derive(Clone, Debug)]
+pub struct AddressSpace {
+    /// Its name and pid.
+    pub process: String,
+    pub kind: LimitKind,
+    pub mapped: Bytes,
+    pub limit: Bytes,
+}
 
 pub struct Member {
     pub stat: Stat,
@@ -18,12 +29,19 @@ pub struct Member {
     pub shares: Option<Shares>,
     /// Whether a driver that lists this pid means this process.
     pub matches: Match,
-    anonymous: Bytes,
+    pub anonymous: Bytes,
+    sizes: Option<Sizes>,
+    ulimits: Ulimits,
     user: Option<String>,
     /// The driver's files to look for, if its pid is in doubt.
     opens: &'static [&'static str],
     is_described: bool,
+    /// Whether `stat` has been read since its last row.
+    is_renewed: bool,
     growth: Growth,
+    started_at: Option<Timestamp>,
+    /// When its CPU time was last noted, what that was, and its share of a core until then.
+    cpu: Option<(Instant, Duration, Option<u32>)>,
 }
 
 impl Member {
@@ -31,6 +49,10 @@ impl Member {
         let stat = system.stat(pid).filter(|stat| !stat.has_ended)?;
         Some(Self {
             anonymous: system.anonymous(pid).unwrap_or(stat.rss),
+            sizes: system.sizes(pid, &stat),
+            ulimits: system.ulimits(pid),
+            started_at: system.age(&stat).map(|age| Timestamp::now().minus(age)),
+            cpu: None,
             stat,
             details: Details::default(),
             shares: None,
@@ -38,12 +60,14 @@ impl Member {
             user: None,
             opens: &[],
             is_described: false,
+            is_renewed: false,
             growth: Growth::default(),
         })
     }
 
-    /// Reads the cheap figures again, and says whether the process still lives.
-    pub fn renew(&mut self, system: &dyn System, pid: u32) -> bool {
+    /// Reads the cheap figures again, and says whether the process still lives. Its limits are
+    /// read when it has mapped something, or if `thoroughly`.
+    pub fn renew(&mut self, system: &dyn System, pid: u32, thoroughly: bool) -> bool {
         let Some(mut stat) =
             system.stat(pid).filter(|stat| stat.started == self.stat.started && !stat.has_ended)
         else {
@@ -58,8 +82,42 @@ impl Member {
             stat.is_exiting = anonymous.is_none() && system.stat(pid).is_none_or(|again| again.is_exiting);
             self.anonymous = anonymous.unwrap_or(stat.rss);
         }
-        self.stat = stat;
+        let activity = |stat: &Stat| (stat.rss, stat.mapped, stat.faults);
+        if activity(&stat) != activity(&self.stat) {
+            self.sizes = system.sizes(pid, &stat).or(self.sizes);
+        }
+        if thoroughly || stat.mapped != self.stat.mapped {
+            self.ulimits = system.ulimits(pid);
+        }
+        (self.stat, self.is_renewed) = (stat, true);
         true
+    }
+
+    pub fn mark(&self) -> Option<HighWaterMark> {
+        self.sizes?.mark.filter(|_| !self.stat.is_exiting)
+    }
+
+    /// Each limit that it has on what it maps.
+    pub fn address_spaces(&self, pid: u32) -> impl Iterator<Item = AddressSpace> {
+        let all = [
+            (LimitKind::AddressSpace, Some(self.stat.mapped), self.ulimits.address_space),
+            (LimitKind::Data, self.sizes.and_then(|sizes| sizes.data), self.ulimits.data),
+        ];
+        all.into_iter().filter_map(move |(kind, mapped, limit)| {
+            let (mapped, limit) = (mapped.filter(|mapped| mapped.0 > 0)?, limit.filter(|limit| limit.0 > 0)?);
+            Some(AddressSpace { process: format!("{} (pid {pid})", self.stat.name), kind, mapped, limit })
+        })
+    }
+
+    /// Its share of the pages in swap, estimated as in [`Self::estimate`].
+    pub fn swapped(&self, parent: Option<&Self>) -> Bytes {
+        let own = |member: &Self| member.sizes.map_or(Bytes(0), |sizes| sizes.swapped);
+        match (self.shares, parent.filter(|_| self.stat.forked)) {
+            _ if self.stat.is_exiting => Bytes(0),
+            (Some(shares), _) => shares.swap_pss.saturating_add(own(self)).saturating_sub(shares.swapped),
+            (None, Some(parent)) => own(self).saturating_sub(own(parent)),
+            (None, None) => own(self),
+        }
     }
 
     pub fn identity(&self, pid: u32) -> ProcessIdentity {
@@ -78,11 +136,12 @@ impl Member {
         self.shares = shares;
         if let Some(shares) = shares.filter(|_| is_of_this_tick) {
             self.anonymous = shares.anonymous;
+            self.sizes.iter_mut().for_each(|sizes| sizes.swapped = shares.swapped);
         }
     }
 
     /// What it shares with others, which stays when it goes.
-    pub fn bequest(&self) -> Bytes {
+    pub fn shared_bytes(&self) -> Bytes {
         self.shares.map_or(Bytes(0), |shares| shares.unreclaimable.saturating_sub(shares.private))
     }
 
@@ -95,7 +154,7 @@ impl Member {
     /// or freed since. Without one, a fork counts only for what it has beyond its parent.
     pub fn estimate(&self, parent: Option<&Self>) -> (Bytes, Bytes) {
         if self.stat.is_exiting {
-            return (self.bequest(), self.bequest());
+            return (self.shared_bytes(), self.shared_bytes());
         }
         let Some(shares) = self.shares else {
             return match parent.filter(|_| self.stat.forked) {
@@ -110,12 +169,26 @@ impl Member {
         (moved(shares.unreclaimable), moved(shares.pss))
     }
 
+    /// Its share of a core lately. Rows are made more often than a process is read.
+    fn cpu_percent(&mut self, tick: Instant) -> Option<u32> {
+        let now = self.stat.cpu?;
+        let (then, before, _) = *self.cpu.get_or_insert((tick, now, None));
+        let elapsed = tick.duration_since(then);
+        if self.is_renewed && elapsed >= Duration::from_secs(1) {
+            self.cpu = Some((
+                tick,
+                now,
+                Some((now.saturating_sub(before).div_duration_f64(elapsed) * 100.0).round() as u32),
+            ));
+        }
+        self.is_renewed = false;
+        self.cpu?.2
+    }
+
     /// `is_vouched_for` says that it was found by other means than a driver's word.
     pub fn row(&mut self, pid: u32, devices: Vec<DeviceUse>, tick: Instant, is_vouched_for: bool) -> Process {
         let identity = match self.matches {
-            Match::Unknown if !is_vouched_for => Err(format!(
-                "in a container the driver may mean another process by pid {pid}, and this one cannot be seen to use the device"
-            )),
+            Match::Unknown if !is_vouched_for => Err(NoIdentity::Unverified(pid)),
             _ => Ok(self.identity(pid)),
         };
         let mut row = Process {
@@ -129,17 +202,22 @@ impl Member {
             rss: Some(self.stat.rss).filter(|_| !self.stat.is_exiting),
             pss: self.shares.filter(|_| !self.stat.is_exiting).map(|_| self.estimate(None).1),
             growth: None,
+            cpu_percent: self.cpu_percent(tick),
+            started_at: self.started_at,
+            kept_by: Vec::new(),
             identity,
         };
         let on_device = row.device_memory();
-        self.growth.note(tick, on_device.unwrap_or(self.anonymous), on_device.is_some());
+        let on_host = self.anonymous.saturating_add(self.sizes.map_or(Bytes(0), |sizes| sizes.swapped));
+        self.growth.note(tick, on_device.unwrap_or(on_host), on_device.is_some());
         row.growth = self.growth.rate();
         row
     }
 }
 
 /// The row of a pid that only a driver knows.
-pub fn unseen(pid: u32, devices: Vec<DeviceUse>) -> Process {
+pub fn unseen(pid: u32, devices: Vec<DeviceUse>, kept_by: Vec<u32>) -> Process {
+    let why = kept_by.first().map_or(NoIdentity::NotVisible(pid), |&orphan| NoIdentity::Gone { pid, orphan });
     Process {
         pid,
         parent: None,
@@ -151,9 +229,10 @@ pub fn unseen(pid: u32, devices: Vec<DeviceUse>) -> Process {
         rss: None,
         pss: None,
         growth: None,
-        identity: Err(format!(
-            "process {pid} is not visible from here: it runs on the host or in another container"
-        )),
+        cpu_percent: None,
+        started_at: None,
+        kept_by,
+        identity: Err(why),
     }
 }
 

@@ -1,18 +1,22 @@
 //! Decides which processes are of interest, and keeps their figures current at a bounded cost.
 
+mod total;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use self::total::TreeMemory;
 use super::census::Census;
 use super::openers::{self, Match};
+use super::orphans::{self, Orphan};
+use super::peaks::{ProcessPeaks, Reaped};
 use super::rows::{self, Describer, Member};
 use super::{Shares, System};
-use crate::collect::host::Limit;
 use crate::collect::pace::{self, Pace};
 use crate::collect::worker::Worker;
-use crate::collect::{Holder, Roots, kernel};
-use crate::model::{Bytes, DeviceUse, Process, ProcessIdentity, Reading};
+use crate::collect::{DeviceHolder, Roots};
+use crate::model::{Bytes, DeviceUse, Process, ProcessIdentity};
 
 /// How many of the host's largest processes are listed.
 const LARGEST: usize = 30;
@@ -23,8 +27,6 @@ const TREE_REST: u32 = 50;
 /// And 0.5 % where PSS only fills a column.
 const COLUMN_REST: u32 = 200;
 const COLUMN_LEAST_REST: Duration = Duration::from_secs(10);
-/// A total that is carried further than this from its PSS reading is an estimate.
-const FRESH: Duration = Duration::from_secs(5);
 
 /// Which processes the table holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,36 +42,15 @@ pub enum Focus {
 /// A holder, and the device that it holds.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Held {
-    pub holder: Holder,
+    pub holder: DeviceHolder,
     pub device_id: i32,
     pub label: String,
-}
-
-/// The host memory of a whole tree, with each shared page counted once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TreeMemory {
-    pub unreclaimable: Bytes,
-    pub whole: Bytes,
-    pub approximate: bool,
-}
-
-impl TreeMemory {
-    /// As counters: what cannot be reclaimed stands for allocated, and the whole for reserved.
-    pub fn reading(self, limit: Option<Limit>) -> Reading {
-        Reading {
-            allocated: Some(self.unreclaimable),
-            reserved: Some(self.whole),
-            used: Some(self.unreclaimable),
-            total: limit.map(|limit| limit.limit),
-            ..Reading::default()
-        }
-    }
 }
 
 /// One reading of PSS, and how long it took.
 type Round = (Vec<(ProcessIdentity, Option<Shares>)>, Duration);
 
-pub struct Table {
+pub struct ProcessTable {
     pub focus: Focus,
     roots: Roots,
     system: Arc<dyn System>,
@@ -79,16 +60,26 @@ pub struct Table {
     /// Pids that a driver still lists, though the process that they meant has ended.
     departed: BTreeSet<u32>,
     held: Vec<Held>,
+    /// Looked for when the pids that a driver lists and `/proc` does not have changed, and now and then.
+    orphans: Vec<Orphan>,
+    missing: Vec<u32>,
+    orphan_pace: Pace,
     pace: Pace,
     describer: Describer,
     pss: Worker<Vec<ProcessIdentity>, Round>,
     pss_due: Option<Instant>,
     pss_read: Option<Instant>,
     /// What processes that have ended since then shared with the others.
-    bequeathed: Bytes,
+    left_by_exited: Bytes,
+    /// What the members had resident when the rows were last given.
+    resident_in_rows: Bytes,
+    /// For a tree.
+    peaks: Option<ProcessPeaks>,
+    /// As read before the members last were.
+    reaped: Reaped,
 }
 
-impl Table {
+impl ProcessTable {
     pub fn new(roots: &Roots, focus: Focus) -> Self {
         let system = super::system(roots);
         let theirs = Arc::clone(&system);
@@ -104,16 +95,24 @@ impl Table {
             members: BTreeMap::new(),
             departed: BTreeSet::new(),
             held: Vec::new(),
+            orphans: Vec::new(),
+            missing: Vec::new(),
+            orphan_pace: Pace::every(pace::LAYOUT),
             pace: Pace::every(pace::PROCESSES),
             describer: Describer::new(roots, Arc::clone(&system)),
             pss: Worker::spawn("pss", read_round),
             pss_due: None,
             pss_read: None,
-            bequeathed: Bytes(0),
+            left_by_exited: Bytes(0),
+            resident_in_rows: Bytes(0),
+            peaks: None,
+            reaped: Reaped::read(),
             system,
         };
         if let Focus::Tree(root) = focus {
             table.admit(root.pid, |started| started == root.started);
+            let parent = table.members.get(&root.pid).map(|member| member.stat.parent);
+            table.peaks = Some(ProcessPeaks::new(roots, parent == Some(std::process::id())));
         }
         table
     }
@@ -130,12 +129,19 @@ impl Table {
             self.departed.retain(|pid| held.iter().any(|held| held.holder.pid == *pid));
             let before: Vec<_> = self.members.keys().copied().collect();
             self.census.update(tick);
-            self.renew_members();
+            self.reaped = Reaped::read();
+            self.renew_members(is_due && is_tree);
             changed |= self.choose_members(tick, deadline);
             changed |= !self.members.keys().eq(&before);
         }
         changed |= self.describer.describe(&mut self.members, deadline);
         changed |= self.read_pss(tick, deadline);
+        // The rows name the largest processes of an OOM, so they keep up with fast growth.
+        let resident = self.resident();
+        changed |= is_tree && resident.0.abs_diff(self.resident_in_rows.0) > resident.0 / 10;
+        if changed {
+            self.resident_in_rows = resident;
+        }
         changed.then(|| self.rows(tick))
     }
 
@@ -143,33 +149,15 @@ impl Table {
         self.members.is_empty()
     }
 
-    /// The members' total, unless each has gone or is exiting.
-    pub fn total(&self, tick: Instant) -> Option<TreeMemory> {
-        if self.members.values().all(|member| member.stat.is_exiting) {
-            return None;
-        }
-        let estimates =
-            || self.members.values().map(|member| member.estimate(self.members.get(&member.stat.parent)));
-        let unreclaimable = kernel::sum(estimates().map(|(part, _)| part))?.saturating_add(self.bequeathed);
-        // A reading that meets a fork or an exit gives a share of the pages to a process that it
-        // does not count. The tree never holds less than its programs' own pages.
-        let own = kernel::sum(self.members.values().filter_map(Member::own_pages));
-        let missed = own.map_or(Bytes(0), |own| own.saturating_sub(unreclaimable));
-        let whole = kernel::sum(estimates().map(|(_, whole)| whole))?.saturating_add(self.bequeathed);
-        Some(TreeMemory {
-            unreclaimable: unreclaimable.saturating_add(missed),
-            whole: whole.saturating_add(missed),
-            approximate: self.members.values().any(|member| member.shares.is_none())
-                || missed.0 > unreclaimable.0 / 100
-                || self.pss_read.is_none_or(|read| tick.duration_since(read) > FRESH),
-        })
+    fn resident(&self) -> Bytes {
+        self.members.values().map(|member| member.stat.rss).fold(Bytes(0), Bytes::saturating_add)
     }
 
-    fn renew_members(&mut self) {
+    fn renew_members(&mut self, thoroughly: bool) {
         self.members.retain(|&pid, member| {
-            let lives = member.renew(self.system.as_ref(), pid);
+            let lives = member.renew(self.system.as_ref(), pid, thoroughly);
             if !lives {
-                self.bequeathed = self.bequeathed.saturating_add(member.bequest());
+                self.left_by_exited = self.left_by_exited.saturating_add(member.shared_bytes());
                 self.departed.insert(pid);
                 self.census.renew(pid);
             }
@@ -195,20 +183,45 @@ impl Table {
         match self.focus {
             // An orphan stays a member: it still holds the job's memory.
             Focus::Tree(_) => drop(self.admit_descendants(self.members.keys().copied().collect())),
-            Focus::Holders => self.keep_jobs_of(&holders),
+            Focus::Holders => {
+                self.find_orphans(&holders, tick);
+                self.keep_jobs_of(&holders);
+            }
             Focus::Largest => self.keep_largest(tick),
         }
         learnt
     }
 
-    fn keep_jobs_of(&mut self, holders: &[Holder]) {
+    fn find_orphans(&mut self, holders: &[DeviceHolder], tick: Instant) {
+        let is_missing =
+            |holder: &&DeviceHolder| holder.minor.is_some() && !self.members.contains_key(&holder.pid);
+        let missing: Vec<_> = holders.iter().filter(is_missing).map(|holder| holder.pid).collect();
+        if missing.is_empty() {
+            self.orphans.clear();
+        } else if self.orphan_pace.is_due(tick) || missing != self.missing {
+            self.orphans = orphans::find(&self.roots, self.system.as_ref(), &self.census, self.in_container);
+            // One that the driver lists has memory of its own.
+            self.orphans.retain(|orphan| holders.iter().all(|holder| holder.pid != orphan.pid));
+        }
+        self.missing = missing;
+    }
+
+    /// The orphans that may be keeping the memory of a holder which is gone.
+    fn keepers(&self, holder: &DeviceHolder) -> impl Iterator<Item = u32> + use<'_> {
+        let minor = holder.minor.filter(|_| self.missing.contains(&holder.pid));
+        let keeps = move |orphan: &&Orphan| minor.is_some_and(|minor| orphan.has_open(minor));
+        self.orphans.iter().filter(keeps).map(|orphan| orphan.pid)
+    }
+
+    fn keep_jobs_of(&mut self, holders: &[DeviceHolder]) {
         let visible =
             || holders.iter().filter_map(|holder| Some((holder.pid, self.members.get(&holder.pid)?)));
         let real = || visible().filter(|(_, member)| member.matches != Match::Different);
         let ranked = real().filter(|(_, member)| member.details.rank.is_some());
         let launchers: Vec<_> = ranked.map(|(_, member)| member.stat.parent).filter(|&pid| pid > 1).collect();
         let mut kept = self.admit_descendants(real().map(|(pid, _)| pid).collect());
-        kept.extend(launchers.into_iter().filter(|&pid| self.admit(pid, |_| true)));
+        let keepers: Vec<_> = holders.iter().flat_map(|holder| self.keepers(holder)).collect();
+        kept.extend(launchers.into_iter().chain(keepers).filter(|&pid| self.admit(pid, |_| true)));
         kept.extend(holders.iter().map(|holder| holder.pid));
         self.members.retain(|pid, _| kept.contains(pid));
     }
@@ -267,10 +280,9 @@ impl Table {
     /// This program cannot exit in the middle of a reading, so where PSS only fills a column,
     /// `status` is given the time to finish before a long one begins.
     fn first_pss_delay(&self) -> Duration {
-        let resident = kernel::sum(self.members.values().map(|member| member.stat.rss));
         match self.focus {
             Focus::Tree(_) => Duration::ZERO,
-            _ if resident < Some(Bytes::gib(8)) => Duration::from_millis(400),
+            _ if self.resident() < Bytes::gib(8) => Duration::from_millis(400),
             _ => Duration::from_secs(3),
         }
     }
@@ -286,7 +298,7 @@ impl Table {
             return false;
         };
         let rest = if is_tree { took * TREE_REST } else { (took * COLUMN_REST).max(COLUMN_LEAST_REST) };
-        (self.pss_due, self.pss_read, self.bequeathed) = (Some(tick + rest), Some(tick), Bytes(0));
+        (self.pss_due, self.pss_read, self.left_by_exited) = (Some(tick + rest), Some(tick), Bytes(0));
         let mut is_news = false;
         for (identity, shares) in round {
             if let Some(member) =
@@ -301,8 +313,16 @@ impl Table {
 
     fn rows(&mut self, tick: Instant) -> Vec<Process> {
         let mut uses = BTreeMap::<u32, Vec<DeviceUse>>::new();
+        let mut kept_by = BTreeMap::<u32, BTreeSet<u32>>::new();
         for Held { holder, device_id, label } in &self.held {
             let device = DeviceUse { device_id: *device_id, label: label.clone(), used: holder.used };
+            for orphan in self.keepers(holder).filter(|orphan| self.members.contains_key(orphan)) {
+                kept_by.entry(holder.pid).or_default().insert(orphan);
+                let own = uses.entry(orphan).or_default();
+                if own.iter().all(|known| known.device_id != *device_id) {
+                    own.push(DeviceUse { used: None, ..device.clone() });
+                }
+            }
             uses.entry(holder.pid).or_default().push(device);
         }
         let mut table = Vec::new();
@@ -322,8 +342,10 @@ impl Table {
             // Outside the tree, only a process that cannot be seen could yet be one of the job's.
             let is_stranger =
                 || !self.members.contains_key(&pid) && self.roots.process_file(pid, "stat").exists();
-            if !self.departed.contains(&pid) && (self.focus == Focus::Holders || !is_stranger()) {
-                table.push(rows::unseen(pid, devices));
+            let kept_by = Vec::from_iter(kept_by.remove(&pid).unwrap_or_default());
+            let is_held = !self.departed.contains(&pid) || !kept_by.is_empty();
+            if is_held && (self.focus == Focus::Holders || !is_stranger()) {
+                table.push(rows::unseen(pid, devices, kept_by));
             }
         }
         table

@@ -8,8 +8,8 @@ use super::census::Census;
 use super::growth::Growth;
 use super::portable::Portable;
 use super::procfs::Procfs;
-use super::{Details, Focus, Held, Stat, System, Table};
-use crate::collect::Holder;
+use super::{Details, Focus, Held, ProcessTable, Stat, System};
+use crate::collect::DeviceHolder;
 use crate::collect::tests::Tree;
 use crate::model::{Bytes, ProcessIdentity};
 
@@ -30,7 +30,7 @@ fn soon() -> Instant {
     Instant::now() + Duration::from_secs(20)
 }
 
-fn pids(table: &mut Table, tick: Instant, held: &[Held]) -> Vec<u32> {
+fn pids(table: &mut ProcessTable, tick: Instant, held: &[Held]) -> Vec<u32> {
     table.update(tick, held, soon()).unwrap().iter().map(|process| process.pid).collect()
 }
 
@@ -42,7 +42,7 @@ fn between_readings_of_pss_the_total_follows_growth_and_ignores_forks() {
         shares(&tree, pid, [100, 0, 200]);
     }
     // The tick stands still, so the rest after the first reading never ends.
-    let mut table = Table::new(&tree.roots(), ROOT);
+    let mut table = ProcessTable::new(&tree.roots(), ROOT);
     let mut total = || {
         table.update(tick, &[], soon());
         table.total(tick).map(|total| (total.unreclaimable.0 >> 20, total.approximate))
@@ -68,7 +68,7 @@ fn workers_that_come_or_go_during_a_reading_take_nothing_from_the_total() {
         tree.process(10, 1, 900, false);
         shares(&tree, 10, [300, 0, 900]);
         (0..seen_workers).for_each(|worker| tree.process(11 + worker, 10, 900, true));
-        let mut table = Table::new(&tree.roots(), ROOT);
+        let mut table = ProcessTable::new(&tree.roots(), ROOT);
         table.update(tick, &[], soon());
         let total = table.total(tick).unwrap();
         assert_eq!(
@@ -84,7 +84,7 @@ fn a_process_that_is_exiting_has_no_reading() {
     for (state, threads) in [("R", 1), ("Z", 3)] {
         let (tree, tick) = (Tree::new(), Instant::now());
         tree.process(10, 1, 200, false);
-        let mut table = Table::new(&tree.roots(), ROOT);
+        let mut table = ProcessTable::new(&tree.roots(), ROOT);
         table.update(tick, &[], soon());
         assert!(table.total(tick).is_some());
         tree.write(
@@ -93,7 +93,7 @@ fn a_process_that_is_exiting_has_no_reading() {
         );
         tree.write("proc/10/statm", "0 0 0");
         let rows = table.update(tick + Duration::from_secs(5), &[], soon()).unwrap();
-        assert_eq!((table.total(tick), rows[0].rss, table.is_empty()), (None, None, false));
+        assert_eq!((table.total(tick).is_none(), rows[0].rss, table.is_empty()), (true, None, false));
     }
 }
 
@@ -105,11 +105,11 @@ fn a_job_is_its_holders_with_their_launcher_and_workers() {
     }
     tree.write("proc/11/environ", "LOCAL_RANK=1\0RANK=3\0");
     let held = [Held {
-        holder: Holder { pid: 11, used: None, opens: &[] },
+        holder: DeviceHolder { pid: 11, used: None, opens: &[], minor: None },
         device_id: 0,
         label: "cuda:0".to_owned(),
     }];
-    let mut table = Table::new(&tree.roots(), Focus::Holders);
+    let mut table = ProcessTable::new(&tree.roots(), Focus::Holders);
     assert_eq!(pids(&mut table, began, &held), [10, 11, 12], "6 is older than its supposed parent");
     end(&tree, 11);
     assert!(
@@ -122,7 +122,7 @@ fn a_job_is_its_holders_with_their_launcher_and_workers() {
 fn a_small_process_that_grows_joins_the_largest() {
     let (tree, began) = (Tree::new(), Instant::now());
     (10..200).for_each(|pid| tree.process(pid, 1, pid.into(), false));
-    let mut table = Table::new(&tree.roots(), Focus::Largest);
+    let mut table = ProcessTable::new(&tree.roots(), Focus::Largest);
     assert_eq!(pids(&mut table, began, &[]), (170..200).collect::<Vec<_>>());
     tree.process(120, 1, 5000, false);
     assert_eq!(pids(&mut table, began + Duration::from_secs(2), &[])[..2], [120, 171]);

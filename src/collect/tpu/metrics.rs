@@ -14,10 +14,18 @@ pub const METHOD: &str = "/tpu.monitoring.runtime.RuntimeMetricService/GetRuntim
 pub const USED: &str = "tpu.runtime.hbm.memory.usage.bytes";
 pub const TOTAL: &str = "tpu.runtime.hbm.memory.total.bytes";
 pub const DUTY: &str = "tpu.runtime.tensorcore.dutycycle.percent";
-const PATIENCE: Duration = Duration::from_secs(2);
+const METRICS_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Debug, thiserror::Error)]
+pub enum TpuError {
+    #[error("cannot set up the TPU metrics client: {0}")]
+    Setup(std::io::Error),
+    #[error("libtpu's metrics on port {port} cannot be read: {}", status.message())]
+    Refused { port: u16, status: Box<Status> },
+}
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Request {
+pub struct MetricRequest {
     #[prost(string, tag = 1)]
     pub name: String,
 }
@@ -31,15 +39,15 @@ pub struct Response {
 #[derive(Clone, PartialEq, Message)]
 pub struct Family {
     #[prost(message, repeated, tag = 3)]
-    pub metrics: Vec<Metric>,
+    pub metrics: Vec<TpuMetric>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Metric {
+pub struct TpuMetric {
     #[prost(message, optional, tag = 1)]
     pub attribute: Option<Attribute>,
     #[prost(message, optional, tag = 3)]
-    pub gauge: Option<Gauge>,
+    pub gauge: Option<GaugeValue>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -55,7 +63,7 @@ pub struct AttributeValue {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Gauge {
+pub struct GaugeValue {
     #[prost(double, optional, tag = 1)]
     pub double: Option<f64>,
     #[prost(int64, optional, tag = 2)]
@@ -65,7 +73,7 @@ pub struct Gauge {
 impl Response {
     /// Each id's value, where it has one that can be a size or a share.
     pub fn values(self) -> BTreeMap<i64, f64> {
-        let pair = |metric: Metric| {
+        let pair = |metric: TpuMetric| {
             let gauge = metric.gauge?;
             let value = gauge
                 .int
@@ -79,42 +87,41 @@ impl Response {
 }
 
 #[derive(Debug, Default)]
-pub struct Figures {
+pub struct TpuFigures {
     /// Used and total, by device id.
     pub memory: BTreeMap<i64, (Bytes, Option<Bytes>)>,
-    /// Percent, by chip.
+    /// Percent, by chip or by device, depending on the generation.
     pub duty: BTreeMap<i64, u32>,
 }
 
-pub struct Client {
+pub struct MetricsClient {
     /// Each process of a job serves on a port of its own.
     servers: Vec<(u16, Channel)>,
     runtime: tokio::runtime::Runtime,
 }
 
-impl Client {
+impl MetricsClient {
     pub fn new(ports: &[u16]) -> std::io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().enable_time().build()?;
         let _inside = runtime.enter();
         let connect = |&port: &u16| {
             let endpoint =
                 Endpoint::from_shared(format!("http://127.0.0.1:{port}")).map_err(std::io::Error::other)?;
-            Ok((port, endpoint.connect_timeout(PATIENCE).connect_lazy()))
+            Ok((port, endpoint.connect_timeout(METRICS_TIMEOUT).connect_lazy()))
         };
         Ok(Self { servers: ports.iter().map(connect).collect::<std::io::Result<_>>()?, runtime })
     }
 
     /// Empty while no job runs, which is no fault.
-    pub fn read(&self) -> Result<Figures, String> {
-        let (mut all, mut failure) = (Figures::default(), None);
+    pub fn read(&self) -> Result<TpuFigures, TpuError> {
+        let (mut all, mut failure) = (TpuFigures::default(), None);
         for (port, channel) in &self.servers {
             // A connection that was kept may have died with the previous job.
             let used = match self.get(channel, USED).or_else(|_| self.get(channel, USED)) {
                 Ok(used) => used,
                 Err(status) if status.code() == Code::Unavailable => continue,
                 Err(status) => {
-                    failure =
-                        Some(format!("libtpu's metrics on port {port} cannot be read: {}", status.message()));
+                    failure = Some(TpuError::Refused { port: *port, status: status.into() });
                     continue;
                 }
             };
@@ -139,11 +146,11 @@ impl Client {
         let call = async {
             let mut grpc = tonic::client::Grpc::new(channel.clone());
             grpc.ready().await.map_err(|error| Status::unavailable(error.to_string()))?;
-            let request = tonic::Request::new(Request { name: name.to_owned() });
-            let codec = tonic_prost::ProstCodec::<Request, Response>::default();
+            let request = tonic::Request::new(MetricRequest { name: name.to_owned() });
+            let codec = tonic_prost::ProstCodec::<MetricRequest, Response>::default();
             Ok(grpc.unary(request, PathAndQuery::from_static(METHOD), codec).await?.into_inner().values())
         };
-        let answer = self.runtime.block_on(async { tokio::time::timeout(PATIENCE, call).await });
+        let answer = self.runtime.block_on(async { tokio::time::timeout(METRICS_TIMEOUT, call).await });
         answer.unwrap_or_else(|_| Err(Status::deadline_exceeded("the job does not answer")))
     }
 }

@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::format::encode::write_record;
-use crate::format::tests::{corpus, lines_of, mutated};
+use crate::format::limits::CUT_SHORT;
+use crate::format::tests::{corpus, mutated};
 use crate::model::{
-    Bytes, Device, EventKind, Extras, Origin, PhaseScope, Pool, Reading, Severity, Timestamp,
+    Bytes, Device, EventKind, Extras, Memory, Origin, PhaseScope, Reading, RunId, Severity, Timestamp,
 };
 use crate::testing::{at, origin, sample, seeded};
 
@@ -31,17 +32,20 @@ fn encoded(event: &Event) -> String {
 
 /// Events with everything that only `metadata.stormlog_tui` can carry.
 fn our_events() -> Vec<Event> {
-    let named = |pool, label: &str| {
+    let named = |memory: Memory, label: &str| {
         let device = Device {
-            pool,
+            id: memory.device_id(),
+            memory,
+            local_index: Some(3),
             label: Some(label.into()),
+            slice_of: Device::card_in_label(label),
             name: Some("H100 \u{2028}é😀".into()),
             uuid: Some("GPU-1".into()),
             limit_source: Some("cgroup".into()),
             unified: true,
             ..origin(1).device.clone()
         };
-        Arc::new(Origin { device, ..(*origin(1)).clone() })
+        Arc::new(Origin { device, run: Some(RunId("20261225-1".into())), ..(*origin(1)).clone() })
     };
     let size = Some(Bytes(77));
     let extras = Extras {
@@ -56,6 +60,7 @@ fn our_events() -> Vec<Event> {
         watts: Some(7),
         watts_limit: Some(8),
         approximate: true,
+        ..Extras::default()
     };
     let over =
         Reading { used: Some(Bytes(9)), free: Some(Bytes(0)), total: Some(Bytes(8)), ..Reading::default() };
@@ -63,22 +68,23 @@ fn our_events() -> Vec<Event> {
     let attributes = Some(json!({ "step": 7, "loss": 0.25, "tag": "a" }));
     let scope =
         PhaseScope { path, id: 2, parent: Some(1), thread_id: 9, thread_name: "main".into(), attributes };
-    let limit = |pool| Event::new(at(1.0), EventKind::LimitSample, named(pool, "limit"));
+    let limit = |memory| Event::new(at(1.0), EventKind::LimitSample, named(memory, "limit"));
     vec![
         Event {
             extras: Some(extras.into()),
             change: Some(-5),
-            ..sample(&named(Pool::Device, "mig:0.1"), 0.0, 10)
+            ..sample(&named(Memory::Device, "mig:0.1"), 0.0, 10)
         },
-        limit(Pool::Host).with_reading(over),
-        Event { change: Some(12), ..limit(Pool::Shm).with_reading(Reading { total: None, ..over }) },
+        limit(Memory::Host).with_reading(over),
+        Event { change: Some(12), ..limit(Memory::Shm).with_reading(Reading { total: None, ..over }) },
         Event {
             severity: Some(Severity::Info),
             ..Event::new(at(2.0), EventKind::from_name("note"), origin(0))
         },
-        Event::new(at(3.0), EventKind::Error, origin(0))
-            .with_context("\u{85}\x1b")
-            .with_metadata(&json!({ "backend": 1, "oom_reason": "x" })),
+        Event {
+            metadata: Metadata::from_object(&json!({ "backend": 1 })),
+            ..Event::new(at(3.0), EventKind::Error, origin(0)).with_context("\u{85}\x1b")
+        },
         scope.enter(at(4.0), &origin(2)),
         scope.exit(3, at(5.0), &origin(2)),
     ]
@@ -95,18 +101,19 @@ static LINES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
         "sinks/jax-cpu/segment-000001.jsonl",
         "exports/cuda-v2.json",
         "exports/cuda-legacy.json",
-        "exports/cpu-legacy.csv",
+        "../fixtures/mlx-oom/telemetry/segment-000001.jsonl",
         "oom/cuda/oom_dump_20261225T012224Z_13611_cuda_1/events.json",
     ];
     let mut lines = Vec::new();
-    for text in items.map(|item| lines_of(&corpus(item)).unwrap()) {
-        lines.extend(
-            text.split(|&byte| byte == b'\n')
-                .filter(|line| !line.is_empty())
-                .step_by(2)
-                .take(14)
-                .map(<[u8]>::to_vec),
-        );
+    for item in items {
+        let mut text = corpus(item);
+        if !item.ends_with("jsonl") {
+            let document: Value = serde_json::from_slice(&text).unwrap();
+            let records = document.get("events").unwrap_or(&document).as_array().unwrap();
+            text = records.iter().flat_map(|record| format!("{record}\n").into_bytes()).collect();
+        }
+        let records = text.split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
+        lines.extend(records.step_by(2).take(14).map(<[u8]>::to_vec));
     }
     let odd = [
         json!({ "timestamp": 1.5, "device_used_bytes": 5, "device": "/GPU:1", "metadata": { "total_bytes": 9, "rank": 2, "n": 1 } }),
@@ -144,7 +151,7 @@ proptest! {
     fn whatever_is_read_is_written_so_that_it_reads_the_same(line in (0..LINES.len()).prop_flat_map(|line| mutated(LINES[line].clone()))) {
         for event in Decoder::plain().decode(&line, &Defaults::new("test")).events {
             let again = plain(&encoded(&event)).events.remove(0);
-            let figures = |event: &Event| (event.time, event.reading, event.change, event.phase.clone(), event.severity, event.origin.device.clone());
+            let figures = |event: &Event| (event.time, event.reading, event.change, event.body.clone(), event.severity, event.origin.device.clone());
             prop_assert_eq!(figures(&again), figures(&event));
         }
     }
@@ -168,14 +175,20 @@ fn known_shapes_are_read_without_the_plain_decoder() {
     let (mut decoder, defaults) = (Decoder::new(Origins::default()), Defaults::new("test"));
     let ours = our_events()
         .iter()
-        .filter(|event| event.origin.device.pool != Pool::Host)
+        .filter(|event| event.origin.device.memory != Memory::Host)
         .map(|event| encoded(event) + "\n")
         .collect::<String>();
     let text = [corpus("jsonl/cuda-phases.jsonl"), corpus("jsonl/cpu-v4.jsonl"), ours.into_bytes()].concat();
     decoder.decode(&text.repeat(2), &defaults);
     for line in text.split_inclusive(|&byte| byte == b'\n') {
         let used = decoder.shapes.as_mut().unwrap().read(line, &defaults, &mut Vec::new());
-        assert_eq!(used, Some(line.len()), "{}", String::from_utf8_lossy(line));
+        let kind = &Decoder::plain().decode(line, &defaults).events[0].kind;
+        assert_eq!(
+            used,
+            (kind.is_routine() || kind.is_measurement()).then_some(line.len()),
+            "{}",
+            String::from_utf8_lossy(line)
+        );
     }
 }
 

@@ -1,21 +1,26 @@
-//! Parallel arrays as records: monitor exports and diagnose timelines.
+//! Parallel arrays as samples: monitor exports and diagnose timelines.
+
+use std::io;
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::format::python;
+use crate::format::import::ImportedEvents;
+use crate::format::record::{Fields, RawField, RecordError, size_of_float, time_from_seconds};
+use crate::format::{limits, python};
+use crate::model::{Bytes, Event, Reading};
 
 /// The members by which such a document is known.
 pub const KEYS: [&[u8]; 2] = [b"\"timestamps\"", b"\"memory_usage\""];
 
-type Column = Vec<Option<Figure>>;
+type Numbers = Vec<Option<ArrayNumber>>;
 
 /// A number, also where it is written as text.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "Value")]
-struct Figure(f64);
+struct ArrayNumber(f64);
 
-impl TryFrom<Value> for Figure {
+impl TryFrom<Value> for ArrayNumber {
     type Error = &'static str;
 
     fn try_from(value: Value) -> Result<Self, Self::Error> {
@@ -26,75 +31,73 @@ impl TryFrom<Value> for Figure {
 
 #[derive(Deserialize)]
 struct Arrays {
-    timestamps: Column,
-    memory_usage: Option<Column>,
+    timestamps: Numbers,
+    memory_usage: Option<Numbers>,
     /// A count where memory is in bytes (JAX), and a list where it is in MiB (TensorFlow).
     alerts: Option<Value>,
-    allocated: Option<Column>,
-    reserved: Option<Column>,
+    allocated: Option<Numbers>,
+    reserved: Option<Numbers>,
     /// Our own timelines say where a column stands in for a counter that is not known.
     allocated_source: Option<String>,
     reserved_source: Option<String>,
 }
 
-pub struct Series {
-    /// What every record has.
-    record: Value,
-    columns: Vec<(&'static str, Column)>,
-    next: usize,
+/// `json` is the whole object, which begins on `line`.
+pub fn import(json: &[u8], line: u64, out: &mut ImportedEvents<'_>) -> io::Result<()> {
+    let arrays: Arrays = serde_json::from_str(&python::repair(&String::from_utf8_lossy(json)))
+        .map_err(|error| limits::refusal(format!("not a monitor export or a timeline: {error}")))?;
+    let is_timeline = arrays.memory_usage.is_none();
+    let (collector, unit, values) = match (arrays.memory_usage, arrays.alerts, arrays.allocated) {
+        (Some(values), Some(Value::Number(_)), _) => ("stormlog.jax.memory_tracker", Bytes(1), values),
+        (Some(values), Some(Value::Array(_)), _) => {
+            ("stormlog.tensorflow.memory_tracker", Bytes::mib(1), values)
+        }
+        (Some(_), _, _) => {
+            return Err(limits::refusal(
+                "`memory_usage` could be bytes or MiB; the unit goes by `alerts`, which is missing: \
+                 add `\"alerts\": 0` for bytes or `\"alerts\": []` for MiB",
+            ));
+        }
+        (None, _, Some(values)) => ("stormlog.diagnose", Bytes(1), values),
+        (None, _, None) => {
+            return Err(limits::refusal("it has `timestamps` but no `memory_usage` or `allocated`"));
+        }
+    };
+    let is_of_device = is_timeline && arrays.allocated_source.as_deref() == Some("device_used");
+    let is_reserved = arrays.reserved_source.is_none_or(|source| source == "reserved");
+    let reserved = arrays.reserved.filter(|values| !values.is_empty() && is_reserved);
+    let points = arrays.timestamps.len();
+    if let Some(column) = [&values].into_iter().chain(&reserved).find(|column| column.len() != points) {
+        let count = column.len();
+        return Err(limits::refusal(format!(
+            "it has {points} timestamps but {count} values, so they cannot be paired"
+        )));
+    }
+
+    // A timeline's device is that of its bundle.
+    let shared = [
+        ("timestamp", RawField::Json("0")),
+        ("memory_allocated", RawField::NULL),
+        ("collector", RawField::Text(collector)),
+        ("device_id", if is_timeline { RawField::NULL } else { RawField::Json("0") }),
+    ];
+    let empty =
+        out.decode(&Fields::from_iter(shared)).map_err(|error| limits::refusal(error.to_string()))?.event;
+    let sample = |index: usize| -> Result<Event, RecordError> {
+        let ArrayNumber(seconds) = arrays.timestamps[index].ok_or(RecordError::NoTime)?;
+        let value = size(values[index], unit, if is_timeline { "allocated" } else { "memory_usage" })?;
+        let reserved = size(reserved.as_ref().and_then(|column| column[index]), Bytes(1), "reserved")?;
+        let (allocated, used) = if is_of_device { (None, value) } else { (value, None) };
+        let mut reading = Reading { allocated, reserved, used, ..empty.reading };
+        reading.derive_free();
+        let time = time_from_seconds(seconds).ok_or(RecordError::NotUnixSeconds(seconds))?;
+        Ok(Event { time, reading, ..empty.clone() })
+    };
+    (0..points).try_for_each(|index| out.event(line, sample(index)))
 }
 
-impl Series {
-    pub fn read(json: &[u8]) -> Result<Self, String> {
-        let arrays: Arrays = serde_json::from_str(&python::repair(&String::from_utf8_lossy(json)))
-            .map_err(|error| format!("not a monitor export or a timeline: {error}"))?;
-        let monitor = |framework| json!({ "device_id": 0, "collector": format!("stormlog.{framework}.memory_tracker") });
-        let (record, key, used) = match (arrays.memory_usage, arrays.alerts, arrays.allocated) {
-            (Some(used), Some(Value::Number(_)), _) => (monitor("jax"), "memory_allocated", used),
-            (Some(used), Some(Value::Array(_)), _) => (monitor("tensorflow"), "memory_mb", used),
-            (Some(_), _, _) => {
-                return Err(
-                    "`memory_usage` could be bytes or MiB; the unit goes by `alerts`, which is missing: \
-                            add `\"alerts\": 0` for bytes or `\"alerts\": []` for MiB"
-                        .to_owned(),
-                );
-            }
-            (None, _, Some(used)) => {
-                let from_device = arrays.allocated_source.as_deref() == Some("device_used");
-                let record = json!({ "collector": "stormlog.diagnose", "memory_allocated": null });
-                (record, if from_device { "device_used" } else { "memory_allocated" }, used)
-            }
-            (None, _, None) => {
-                return Err("it has `timestamps` but no `memory_usage` or `allocated`".to_owned());
-            }
-        };
-        let is_reserved = arrays.reserved_source.is_none_or(|source| source == "reserved");
-        let points = arrays.timestamps.len();
-        let mut columns = vec![("timestamp", arrays.timestamps), (key, used)];
-        columns.extend(
-            arrays
-                .reserved
-                .filter(|values| !values.is_empty() && is_reserved)
-                .map(|values| ("memory_reserved", values)),
-        );
-        match columns.iter().find(|(_, values)| values.len() != points) {
-            Some((_, values)) => Err(format!(
-                "it has {points} timestamps but {} values, so they cannot be paired",
-                values.len()
-            )),
-            None => Ok(Self { record, columns, next: 0 }),
-        }
-    }
-
-    /// Appends the next point's record, if there is one.
-    pub fn next_record(&mut self, out: &mut Vec<u8>) -> bool {
-        for (key, values) in &self.columns {
-            let Some(&value) = values.get(self.next) else { return false };
-            let value = value.map(|figure| figure.0);
-            let in_bytes = !matches!(*key, "timestamp" | "memory_mb");
-            self.record[key] = if in_bytes { json!(value.map(|bytes| bytes as i64)) } else { json!(value) };
-        }
-        self.next += 1;
-        serde_json::to_writer(out, &self.record).is_ok()
-    }
+fn size(figure: Option<ArrayNumber>, unit: Bytes, key: &'static str) -> Result<Option<Bytes>, RecordError> {
+    let Some(ArrayNumber(number)) = figure else { return Ok(None) };
+    let size = size_of_float(number * unit.as_f64());
+    size.map(Some).map_err(|fault| RecordError::Number { key, text: number.to_string(), fault })
 }

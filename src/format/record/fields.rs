@@ -1,4 +1,4 @@
-//! The members of a JSON object, read as the types that a record needs.
+//! The members of a JSON object or the cells of a row, read as the types that a record needs.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -7,17 +7,41 @@ use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::error::{NumberFault, RecordError};
 use crate::format::limits;
 use crate::model::Bytes;
 
 /// Keys and unparsed values, in the order of the text.
-pub type Members<'a> = [(Cow<'a, str>, &'a RawValue)];
+pub type Members<'a> = [(Cow<'a, str>, RawField<'a>)];
+
+/// A value as its file has it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum RawField<'a> {
+    Json(&'a str),
+    /// Text with no quotes or escapes.
+    Text(&'a str),
+}
+
+impl<'a> RawField<'a> {
+    pub const NULL: Self = Self::Json("null");
+
+    pub fn get(self) -> &'a str {
+        let (Self::Json(text) | Self::Text(text)) = self;
+        text
+    }
+}
 
 /// The largest whole number that a float still tells from its neighbours.
 const EXACT_FLOAT: f64 = 9_007_199_254_740_992.0;
 
 #[derive(Default)]
-pub struct Fields<'a>(Vec<(Cow<'a, str>, &'a RawValue)>);
+pub struct Fields<'a>(Vec<(Cow<'a, str>, RawField<'a>)>);
+
+impl<'a> FromIterator<(&'a str, RawField<'a>)> for Fields<'a> {
+    fn from_iter<I: IntoIterator<Item = (&'a str, RawField<'a>)>>(fields: I) -> Self {
+        Self(fields.into_iter().map(|(key, value)| (key.into(), value)).collect())
+    }
+}
 
 /// The members of `json`, if it is an object.
 pub fn members(json: &str) -> Option<Fields<'_>> {
@@ -29,9 +53,9 @@ impl<'a> Fields<'a> {
         &self.0
     }
 
-    /// The value's JSON text. Of a repeated key the last counts, as in Python.
+    /// The value as it is written.
     pub fn get(&self, key: &str) -> Option<&'a str> {
-        self.0.iter().rev().find(|(name, _)| name == key).map(|(_, value)| value.get())
+        self.field(key).map(RawField::get)
     }
 
     /// The first of `keys` that is present, even if it is null.
@@ -40,72 +64,83 @@ impl<'a> Fields<'a> {
     }
 
     /// A string's text, or any other value as it is written.
-    pub fn text(&self, key: &str) -> Result<Option<String>, String> {
+    pub fn text(&self, key: &'static str) -> Result<Option<String>, RecordError> {
         match self.known(key) {
-            Some(json) if json.starts_with('"') => {
-                serde_json::from_str(json).map_err(|error| format!("`{key}` cannot be read: {error}"))
+            Some(RawField::Json(json)) if json.starts_with('"') => {
+                serde_json::from_str(json).map_err(|error| RecordError::Unreadable(key, error))
             }
-            other => Ok(other.map(str::to_owned)),
+            other => Ok(other.map(|value| value.get().to_owned())),
         }
     }
 
     /// A short text. A blank one is unknown.
-    pub fn name(&self, key: &str) -> Result<Option<String>, String> {
+    pub fn name(&self, key: &'static str) -> Result<Option<String>, RecordError> {
         match self.text(key)? {
-            Some(name) if name.len() > limits::NAME => {
-                Err(format!("`{key}` is longer than the limit of {} bytes for a name", limits::NAME))
-            }
+            Some(name) if name.len() > limits::NAME => Err(RecordError::LongName(key)),
             name => Ok(name.filter(|name| !name.trim().is_empty())),
         }
     }
 
-    pub fn float(&self, key: &str) -> Result<Option<f64>, String> {
-        let read = |json: &str| {
-            let number = json.trim_matches('"').parse::<f64>().ok().filter(|number| number.is_finite());
-            number.ok_or_else(|| wrong(key, json, "not a number"))
-        };
-        self.known(key).map(read).transpose()
+    pub fn float(&self, key: &'static str) -> Result<Option<f64>, RecordError> {
+        self.number(key, |digits| {
+            digits.parse::<f64>().ok().filter(|number| number.is_finite()).ok_or(NumberFault::NoNumber)
+        })
     }
 
     /// An integer, also where it is written as `5.0` or `"5"`.
-    pub fn whole<T: TryFrom<i64>>(&self, key: &str) -> Result<Option<T>, String> {
-        let Some(json) = self.known(key) else { return Ok(None) };
-        let digits = json.trim_matches('"');
-        let exact = digits.strip_suffix(".0").unwrap_or(digits).parse::<i64>();
-        let number = exact.or_else(|_| whole_float(digits).map_err(|fault| wrong(key, json, fault)))?;
-        T::try_from(number).map(Some).map_err(|_| wrong(key, json, "out of range"))
+    pub fn whole<T: TryFrom<i64>>(&self, key: &'static str) -> Result<Option<T>, RecordError> {
+        self.number(key, |digits| {
+            let exact = digits.strip_suffix(".0").unwrap_or(digits).parse::<i64>();
+            T::try_from(exact.or_else(|_| whole_float(digits))?).map_err(|_| NumberFault::OutOfRange)
+        })
     }
 
-    pub fn size(&self, key: &str) -> Result<Option<Bytes>, String> {
+    pub fn size(&self, key: &'static str) -> Result<Option<Bytes>, RecordError> {
         if key != "memory_mb" {
             return Ok(self.whole(key)?.map(Bytes));
         }
-        match self.float(key)?.map(|mebibytes| mebibytes * Bytes::mib(1).as_f64()) {
-            Some(size) if !(0.0..9.2e18).contains(&size) => Err(format!("`{key}` is out of range")),
-            size => Ok(size.map(|size| Bytes(size as u64))),
-        }
+        let mebibytes = self.float(key)?;
+        self.number(key, |_| size_of_float(mebibytes.unwrap_or_default() * Bytes::mib(1).as_f64()))
     }
 
-    fn known(&self, key: &str) -> Option<&'a str> {
-        self.get(key).filter(|json| *json != "null")
+    fn number<T>(
+        &self,
+        key: &'static str,
+        read: impl FnOnce(&str) -> Result<T, NumberFault>,
+    ) -> Result<Option<T>, RecordError> {
+        let Some(value) = self.known(key) else { return Ok(None) };
+        read(value.get().trim_matches('"')).map(Some).map_err(|fault| {
+            let start = &value.get()[..value.get().floor_char_boundary(40)];
+            let text =
+                if matches!(value, RawField::Text(_)) { format!("\"{start}\"") } else { start.to_owned() };
+            RecordError::Number { key, text, fault }
+        })
+    }
+
+    /// Of a repeated key the last counts, as in Python.
+    fn field(&self, key: &str) -> Option<RawField<'a>> {
+        self.0.iter().rev().find(|(name, _)| name == key).map(|(_, value)| *value)
+    }
+
+    fn known(&self, key: &str) -> Option<RawField<'a>> {
+        self.field(key).filter(|value| *value != RawField::NULL)
     }
 }
 
-/// The error says what the text is instead.
-fn whole_float(text: &str) -> Result<i64, &'static str> {
-    let float = text.parse::<f64>().map_err(|_| "not a number")?;
+pub fn size_of_float(bytes: f64) -> Result<Bytes, NumberFault> {
+    if (0.0..9.2e18).contains(&bytes) { Ok(Bytes(bytes as u64)) } else { Err(NumberFault::OutOfRange) }
+}
+
+fn whole_float(text: &str) -> Result<i64, NumberFault> {
+    let float = text.parse::<f64>().map_err(|_| NumberFault::NoNumber)?;
     let digits = text.bytes().take_while(|byte| !b"eE".contains(byte)).filter(u8::is_ascii_digit);
     match float.abs() {
-        _ if float.fract() != 0.0 => Err("not a whole number"),
-        9.2e18.. => Err("out of range"),
+        _ if float.fract() != 0.0 => Err(NumberFault::Fraction),
+        9.2e18.. => Err(NumberFault::OutOfRange),
         // A tool that holds numbers as floats keeps about 15 digits.
-        EXACT_FLOAT.. if digits.count() < 13 => Err("rounded, so its precision is lost"),
+        EXACT_FLOAT.. if digits.count() < 13 => Err(NumberFault::Rounded),
         _ => Ok(float as i64),
     }
-}
-
-fn wrong(key: &str, json: &str, fault: &str) -> String {
-    format!("`{key}` is {}, which is {fault}", &json[..json.floor_char_boundary(40)])
 }
 
 impl<'de> Deserialize<'de> for Fields<'de> {
@@ -123,8 +158,8 @@ impl<'de> Deserialize<'de> for Fields<'de> {
 
             fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
                 let mut members = Vec::with_capacity(24);
-                while let Some((Key(key), value)) = map.next_entry()? {
-                    members.push((key, value));
+                while let Some((Key(key), value)) = map.next_entry::<_, &RawValue>()? {
+                    members.push((key, RawField::Json(value.get())));
                 }
                 Ok(Fields(members))
             }

@@ -8,9 +8,11 @@ use foldhash::HashSet;
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
-use super::Fields;
+use super::{Fields, RecordError};
 use crate::format::ours::Ours;
-use crate::model::{Bytes, Device, EventKind, Identity, Origin, Pool, SessionId, SessionSummary};
+use crate::model::{
+    Bytes, Device, EventKind, Identity, Memory, Origin, Pool, RunId, SessionId, SessionSummary,
+};
 
 /// The keys that tell ranks apart. They bear on the origin and on nothing else.
 pub const ORIGIN_KEYS: [&str; 6] = ["session_id", "host", "pid", "rank", "local_rank", "device_id"];
@@ -79,16 +81,18 @@ pub(super) fn read(
     ours: &Ours<'_>,
     kind: &EventKind,
     defaults: &Defaults,
-) -> Result<Origin, String> {
+) -> Result<Origin, RecordError> {
     let text = |value: Option<&Value>| {
         value?
             .as_str()
             .filter(|text| !text.trim().is_empty() && text.len() <= crate::format::limits::NAME)
             .map(str::to_owned)
     };
-    let name = |key| Ok::<_, String>(fields.name(key)?.or_else(|| text(fallback?.get(key))));
+    let name = |key| Ok::<_, RecordError>(fields.name(key)?.or_else(|| text(fallback?.get(key))));
     let number = |key| {
-        Ok::<_, String>(fields.whole::<u32>(key)?.or_else(|| fallback?.get(key)?.as_u64()?.try_into().ok()))
+        Ok::<_, RecordError>(
+            fields.whole::<u32>(key)?.or_else(|| fallback?.get(key)?.as_u64()?.try_into().ok()),
+        )
     };
     let session = defaults.session.as_deref();
     let given = session.map(|session| &session.identity);
@@ -112,11 +116,14 @@ pub(super) fn read(
         TRACKER_BACKENDS.contains(&tracker).then(|| tracker.to_owned())
     };
     let owned = |text: &Option<std::borrow::Cow<'_, str>>| text.as_deref().map(str::to_owned);
+    let pool = ours.pool.unwrap_or(if *kind == EventKind::LimitSample { Pool::Host } else { Pool::Device });
     let device = Device {
         id,
-        pool: ours.pool.unwrap_or(if *kind == EventKind::LimitSample { Pool::Host } else { Pool::Device }),
+        memory: Memory::from_stored(pool, id, ours.name.as_deref()),
+        local_index: ours.local_index,
         backend: owned(&ours.backend).or(backend).or_else(by_collector).unwrap_or_default(),
         label: owned(&ours.label),
+        slice_of: ours.label.as_deref().and_then(Device::card_in_label),
         name: owned(&ours.name),
         uuid: owned(&ours.uuid),
         limit_source: owned(&ours.limit_source),
@@ -131,6 +138,7 @@ pub(super) fn read(
         host: name("host")?.or_else(|| Some(session?.host.clone())).unwrap_or_else(|| "unknown".to_owned()),
         pid: pid.or(session.map(|session| session.pid)).unwrap_or(-1),
         identity,
+        run: ours.run.as_deref().map(|id| RunId(id.into())),
         device,
         collector,
         interval: fields
@@ -139,7 +147,7 @@ pub(super) fn read(
     })
 }
 
-fn read_device_id(fields: &Fields<'_>, defaults: &Defaults) -> Result<i32, String> {
+fn read_device_id(fields: &Fields<'_>, defaults: &Defaults) -> Result<i32, RecordError> {
     let by_name = |name: String| match name.to_ascii_lowercase() {
         name if name.contains("cpu") => Some(-1),
         name => name.rsplit(':').next()?.parse().ok().or(name.starts_with("/gpu").then_some(0)),

@@ -4,12 +4,12 @@
 
 use std::ops::Range;
 
-use super::{Place, Role, SetExtra, Shape};
+use super::shape::{Place, Role, SetExtra, Shape};
 use crate::format::ours;
 use crate::format::record::{
-    CONTEXT_KEYS, COUNTER_KEYS, Decoded, Fields, Members, ORIGIN_KEYS, TIME_KEYS, members,
+    CONTEXT_KEYS, COUNTER_KEYS, Decoded, Fields, MLX, MLX_LIMIT, Members, ORIGIN_KEYS, TIME_KEYS, members,
 };
-use crate::model::Bytes;
+use crate::model::{Bytes, EventKind};
 
 /// Keys of the metadata that the plain decoder reads, besides origin and counter keys.
 const READ_IN_METADATA: [&str; 4] = ["backend", "severity", "job_id", "world_size"];
@@ -17,9 +17,12 @@ const READ_IN_METADATA: [&str; 4] = ["backend", "severity", "job_id", "world_siz
 const STEADY_PREFIXES: [&str; 5] =
     ["collector_", "supports_", "memory_capabilities", "sampling_source", "telemetry_partial"];
 
-const EXTRAS: [(&str, SetExtra); 10] = [
+const EXTRAS: [(&str, SetExtra); 13] = [
+    ("step", |extras, number| set(&mut extras.step, Some(number))),
     ("cap", |extras, number| set(&mut extras.cap, Some(Bytes(number)))),
     ("interval_peak", |extras, number| set(&mut extras.interval_peak, Some(Bytes(number)))),
+    ("swapped", |extras, number| set(&mut extras.swapped, Some(Bytes(number)))),
+    ("swap_limit", |extras, number| set(&mut extras.swap_limit, Some(Bytes(number)))),
     ("largest_free", |extras, number| set(&mut extras.largest_free, Some(Bytes(number)))),
     ("largest_allocation", |extras, number| set(&mut extras.largest_allocation, Some(Bytes(number)))),
     ("allocations", |extras, number| set(&mut extras.allocations, Some(number))),
@@ -42,6 +45,7 @@ enum Within {
     Metadata,
     PhaseScope,
     Ours,
+    Mlx,
     /// Anything else in the metadata.
     Unread,
 }
@@ -53,14 +57,26 @@ struct Learner<'a> {
     gaps: Vec<Range<usize>>,
     roles: Vec<Role>,
     metadata: Option<[Place; 2]>,
+    outline: Vec<u8>,
 }
 
-/// The record's shape, and where its changing values lie in `json`.
-pub fn shape(json: &str, fields: &Fields<'_>, decoded: &Decoded) -> Option<(Shape, Vec<Range<usize>>)> {
-    let mut learner = Learner { json, fields, decoded, gaps: Vec::new(), roles: Vec::new(), metadata: None };
+pub struct Learnt {
+    pub shape: Shape,
+    /// Where its changing values lie in the record.
+    pub gaps: Vec<Range<usize>>,
+    /// All its keys and fixed text that can bear on the origin. Shapes that agree in it, such as a
+    /// sample and each phase's marks, give one origin for the same values.
+    pub outline: Vec<u8>,
+}
+
+pub fn shape(json: &str, fields: &Fields<'_>, decoded: &Decoded) -> Option<Learnt> {
+    let outline = vec![u8::from(decoded.event.kind == EventKind::LimitSample)];
+    let mut learner =
+        Learner { json, fields, decoded, gaps: Vec::new(), roles: Vec::new(), metadata: None, outline };
     learner.walk(fields.all(), Within::Record)?;
-    let Learner { gaps, roles, metadata, .. } = learner;
-    Some((Shape { roles, model: decoded.event.clone(), derives_free: decoded.derives_free, metadata }, gaps))
+    let Learner { gaps, roles, metadata, outline, .. } = learner;
+    let (model, derives_free) = (decoded.event.clone(), decoded.keys.derives_free);
+    Some(Learnt { shape: Shape { roles, model, derives_free, metadata, family: 0 }, gaps, outline })
 }
 
 impl Learner<'_> {
@@ -72,12 +88,22 @@ impl Learner<'_> {
             }
             let value = value.get();
             let start = value.as_ptr().addr() - self.json.as_ptr().addr();
-            if !value.starts_with(['{', '[']) {
-                if let Some(role) = self.role(within, key, value) {
-                    self.gaps.push(start..start + value.len());
-                    self.roles.push(role);
-                }
-            } else if let Some(inner) = inner(within, key).filter(|_| value.starts_with('{')) {
+            let role = (!value.starts_with(['{', '['])).then(|| self.role(within, key, value)).flatten();
+            let inner = inner(within, key).filter(|_| value.starts_with('{'));
+            let is_unread = matches!(role, Some(Role::Unread | Role::Extra(_)))
+                || [Some(within), inner]
+                    .iter()
+                    .any(|it| matches!(it, Some(Within::PhaseScope | Within::Unread)))
+                || (within, &**key) == (Within::Record, "event_type");
+            if !is_unread {
+                let fixed = if role.is_some() || inner.is_some() { "" } else { value };
+                self.outline
+                    .extend([&[within as u8], key.as_bytes(), b"\0", fixed.as_bytes(), b"\0"].concat());
+            }
+            if let Some(role) = role {
+                self.gaps.push(start..start + value.len());
+                self.roles.push(role);
+            } else if let Some(inner) = inner {
                 let opening = self.place(start);
                 self.walk(members(value)?.all(), inner)?;
                 if inner == Within::Metadata && self.gaps.len() > opening.values {
@@ -97,9 +123,10 @@ impl Learner<'_> {
         match (within, key) {
             (Within::Record, _) => self.top_role(key),
             (Within::Metadata, _) => (!is_fixed_in_metadata(key)).then_some(Role::Unread),
-            (Within::PhaseScope, "action" | "path" | "name" | "depth" | "thread_name") => None,
-            (Within::PhaseScope, "scope_id") => self.decoded.event.phase.as_ref().map(|_| Role::ScopeId),
-            (Within::PhaseScope | Within::Unread, _) => Some(Role::Unread),
+            (Within::PhaseScope, "action" | "path" | "name" | "depth" | "thread_name")
+            | (Within::Mlx, MLX_LIMIT) => None,
+            (Within::PhaseScope, "scope_id") => self.decoded.event.phase().map(|_| Role::ScopeId),
+            (Within::PhaseScope | Within::Mlx | Within::Unread, _) => Some(Role::Unread),
             (Within::Ours, _) if value == "null" => None,
             (Within::Ours, "label" | "uuid") => Some(Role::DeviceName),
             (Within::Ours, "change") => Some(Role::OurChange),
@@ -110,14 +137,14 @@ impl Learner<'_> {
     }
 
     fn top_role(&self, key: &str) -> Option<Role> {
-        let counter = self.decoded.counter_keys.iter().position(|source| *source == Some(key));
+        let counter = self.decoded.keys.counters.iter().position(|source| *source == Some(key));
         match key {
             "timestamp_ns" if self.fields.get(key) != Some("null") => Some(Role::Nanoseconds),
             "timestamp" if self.fields.first(TIME_KEYS) == Some(key) => Some(Role::Seconds),
             "datetime" => Some(Role::Unread),
             "memory_mb" => None,
             _ if counter.is_some() => counter.map(|index| Role::Counter(index as u8)),
-            _ if self.decoded.change_key == Some(key) => Some(Role::Change),
+            _ if self.decoded.keys.change == Some(key) => Some(Role::Change),
             _ if self.fields.first(CONTEXT_KEYS) == Some(key) => Some(Role::Context),
             _ => ORIGIN_KEYS.contains(&key).then_some(Role::Origin),
         }
@@ -129,6 +156,7 @@ fn inner(within: Within, key: &str) -> Option<Within> {
         (Within::Record, "metadata") => Some(Within::Metadata),
         (Within::Record | Within::Ours, _) => None,
         (Within::Metadata, "phase_scope") => Some(Within::PhaseScope),
+        (Within::Metadata, MLX) => Some(Within::Mlx),
         (Within::Metadata, ours::KEY) => Some(Within::Ours),
         (Within::Metadata, _) if is_fixed_in_metadata(key) => None,
         _ => Some(Within::Unread),

@@ -5,20 +5,26 @@ use std::borrow::Cow;
 #[derive(Debug, PartialEq)]
 pub enum Number<'a> {
     Missing,
-    /// A JSON number.
+    /// Digits, with any sign and decimal point.
     Plain(Cow<'a, str>),
     /// Not a number at all.
     Text,
 }
 
 const MISSING: [&str; 9] = ["", "nan", "none", "null", "na", "n/a", "#n/a", "<na>", "-"];
-const ROUNDED: &str = "so a spreadsheet has rounded it and its precision is lost; use the original file, \
-                       or format the column as a number with all its digits";
-const AMBIGUOUS: &str =
-    "in which the mark could separate thousands or decimals; save the numbers without grouping";
 
-/// An error means that the file cannot be trusted, and continues "`column` is VALUE, ...".
-pub fn read(cell: &str, whole: bool, delimiter: u8) -> Result<Number<'_>, &'static str> {
+/// Why a whole file cannot be trusted. It continues "`column` is VALUE, ...".
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Untrustworthy {
+    #[error(
+        "so a spreadsheet has rounded it and its precision is lost; use the original file, or format the column as a number with all its digits"
+    )]
+    Rounded,
+    #[error("in which the mark could separate thousands or decimals; save the numbers without grouping")]
+    Ambiguous,
+}
+
+pub fn read(cell: &str, whole: bool, delimiter: u8) -> Result<Number<'_>, Untrustworthy> {
     let simple = cell.strip_suffix(".0").unwrap_or(cell);
     if is_digits(simple) && (simple == "0" || !simple.starts_with('0')) {
         return Ok(Number::Plain(simple.into()));
@@ -43,7 +49,7 @@ pub fn read(cell: &str, whole: bool, delimiter: u8) -> Result<Number<'_>, &'stat
             integer = format!("{integer:0>places$}");
             fraction.insert_str(0, &integer.split_off(integer.len() - places));
         } else if fraction.len() < places && integer.len() + fraction.len() < 13 {
-            return Err(ROUNDED);
+            return Err(Untrustworthy::Rounded);
         } else {
             integer += &format!("{fraction:0<places$}")[..places];
             fraction.drain(..places.min(fraction.len()));
@@ -58,7 +64,7 @@ pub fn read(cell: &str, whole: bool, delimiter: u8) -> Result<Number<'_>, &'stat
 }
 
 /// The digits before and after the decimal mark, or `None` if the text is no number.
-fn split(text: &str, whole: bool, delimiter: u8) -> Result<Option<(String, String)>, &'static str> {
+fn split(text: &str, whole: bool, delimiter: u8) -> Result<Option<(String, String)>, Untrustworthy> {
     const GROUPERS: [char; 8] = ['.', ',', ' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '\u{2019}'];
     let mut parts = (text, "");
     if let Some(at) = text.rfind(['.', ',']) {
@@ -72,7 +78,7 @@ fn split(text: &str, whole: bool, delimiter: u8) -> Result<Option<(String, Strin
             (true, true) if after != "000" => true,
             (true, _) if usual_decimal => false,
             (true, true) if delimiter == b',' => true,
-            (true, _) => return Err(AMBIGUOUS),
+            (true, _) => return Err(Untrustworthy::Ambiguous),
         };
         if !groups {
             parts = (before, after);

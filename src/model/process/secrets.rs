@@ -65,6 +65,11 @@ const SCHEMES: [&str; 3] = ["bearer ", "basic ", "token "];
 const HEADERS: [&str; 2] = ["authorization", "cookie"];
 
 impl Process {
+    /// Whether a word such as `password` stands for a secret.
+    pub fn names_secret(word: &str) -> bool {
+        is_secret_name(word)
+    }
+
     /// The arguments as one line that a shell would read, with secrets masked.
     pub fn command_line(arguments: &[impl AsRef<str>]) -> String {
         let (mut line, mut previous) = (String::new(), "");

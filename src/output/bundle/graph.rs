@@ -12,16 +12,16 @@ const MOST_SITES: usize = 100;
 
 #[derive(Template)]
 #[template(path = "probe/graph.html")]
-struct Page<'a> {
+struct GraphPage<'a> {
     total: Bytes,
     rows: usize,
-    boxes: Vec<Frame<'a>>,
+    boxes: Vec<GraphFrame<'a>>,
     /// Each with its percentage of the whole.
     sites: Vec<(CallSite, f64)>,
 }
 
 /// One frame of the graph. `left` and `width` are percentages.
-struct Frame<'a> {
+struct GraphFrame<'a> {
     site: &'a CallSite,
     bytes: Bytes,
     depth: usize,
@@ -49,11 +49,17 @@ pub fn page(profile: &Profile) -> askama::Result<String> {
             let (bytes, left) = (sum(group), percent(before));
             before = before.saturating_add(bytes);
             if let Some(&index) = group[0].0.get(depth).filter(|_| percent(bytes) >= NARROWEST * 100.0) {
-                boxes.push(Frame { site: &profile.frames[index], bytes, depth, left, width: percent(bytes) });
+                boxes.push(GraphFrame {
+                    site: &profile.frames[index],
+                    bytes,
+                    depth,
+                    left,
+                    width: percent(bytes),
+                });
             }
         }
     }
     let sites = profile.sites().into_iter().take(MOST_SITES).map(|site| (site.clone(), percent(site.bytes)));
-    Page { total, rows: boxes.last().map_or(0, |last| last.depth + 1), boxes, sites: sites.collect() }
+    GraphPage { total, rows: boxes.last().map_or(0, |last| last.depth + 1), boxes, sites: sites.collect() }
         .render()
 }

@@ -7,46 +7,45 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::model::text::{clean, span};
+use super::error::HookError;
+use crate::model::text::clean;
 use crate::model::{Alert, CleanupLevel};
 use crate::system::detached;
 
-const ALERT_PATIENCE: Duration = Duration::from_mins(1);
-const CLEANUP_PATIENCE: Duration = Duration::from_secs(30);
+const ALERT_TIMEOUT: Duration = Duration::from_mins(1);
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(30);
 /// In characters. The system refuses to start a program with a very long variable.
 const LONGEST_VARIABLE: usize = 4096;
 
-pub fn run_alert(text: &str, alert: &Alert) -> Result<(), String> {
-    run(text, "STORMLOG_ALERT", &json!(alert), ALERT_PATIENCE)
+pub fn run_alert(text: &str, alert: &Alert) -> Result<(), HookError> {
+    run(text, "STORMLOG_ALERT", &json!(alert), ALERT_TIMEOUT)
 }
 
 /// Runs `--on-cleanup`, waiting a bounded time for it. `pid` is the watched process, if any.
-pub fn run_cleanup(text: &str, level: CleanupLevel, pid: Option<u32>) -> Result<(), String> {
-    run(text, "STORMLOG_CLEANUP", &json!({ "level": level, "pid": pid }), CLEANUP_PATIENCE)
-        .map_err(|why| format!("--on-cleanup failed: {why}"))
+pub fn run_cleanup(text: &str, level: CleanupLevel, pid: Option<u32>) -> Result<(), HookError> {
+    run(text, "STORMLOG_CLEANUP", &json!({ "level": level, "pid": pid }), CLEANUP_TIMEOUT)
 }
 
-/// No message quotes the command or its output, either of which may hold a secret.
-fn run(text: &str, prefix: &str, object: &Value, patience: Duration) -> Result<(), String> {
+fn run(text: &str, prefix: &str, object: &Value, timeout: Duration) -> Result<(), HookError> {
     let mut command = detached::command("/bin/sh");
     command.arg("-c").arg(text).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
     set_variables(&mut command, prefix, object);
-    let mut child = command.spawn().map_err(|error| format!("cannot start sh: {error}"))?;
+    let mut child = command.spawn().map_err(HookError::Spawn)?;
     if let Some(mut stdin) = child.stdin.take() {
         // The command need not read its input, and more than a pipe holds would block.
         let line = format!("{object}\n");
         std::thread::spawn(move || stdin.write_all(line.as_bytes()).ok());
     }
-    let Some(status) = detached::wait(&mut child, patience) else {
+    let Some(status) = detached::wait(&mut child, timeout) else {
         detached::kill(&mut child);
-        return Err(format!("it was stopped after {}; put slow work in the background", span(patience)));
+        return Err(HookError::Timeout(timeout));
     };
     match (status.code(), status.signal()) {
         (Some(0), _) => Ok(()),
-        (Some(126), _) => Err("exit status 126, a file that cannot be run; check its permissions".to_owned()),
-        (Some(127), _) => Err("exit status 127, command not found; check its name and PATH".to_owned()),
-        (Some(code), _) => Err(format!("exit status {code}; add 2>>FILE to the command to see why")),
-        (None, signal) => Err(format!("signal {} ended it", signal.unwrap_or_default())),
+        (Some(126), _) => Err(HookError::NotExecutable),
+        (Some(127), _) => Err(HookError::NotFound),
+        (Some(code), _) => Err(HookError::Exit(code)),
+        (None, signal) => Err(HookError::Signal(signal.unwrap_or_default())),
     }
 }
 
@@ -69,8 +68,13 @@ mod tests {
     #[test]
     fn a_cleanup_command_is_told_the_level_and_the_process() {
         let check = r#"[ "$STORMLOG_CLEANUP_LEVEL/$STORMLOG_CLEANUP_PID" = aggressive/42 ]"#;
-        assert_eq!(run_cleanup(check, CleanupLevel::Aggressive, Some(42)), Ok(()));
-        assert!(run_cleanup(check, CleanupLevel::Standard, None).unwrap_err().contains("exit status 1;"));
+        run_cleanup(check, CleanupLevel::Aggressive, Some(42)).unwrap();
+        assert!(
+            run_cleanup(check, CleanupLevel::Standard, None)
+                .unwrap_err()
+                .to_string()
+                .contains("exit status 1;")
+        );
     }
 
     #[test]
@@ -82,7 +86,12 @@ mod tests {
         // The end of this input shows that the grandchild is gone.
         let reader = std::thread::spawn(move || std::fs::read(fifo));
         let input = json!({ "unread": "\0".repeat(1 << 20) });
-        assert!(run(&text, "X", &input, Duration::from_secs(2)).unwrap_err().contains("stopped after 2 s"));
+        assert!(
+            run(&text, "X", &input, Duration::from_secs(2))
+                .unwrap_err()
+                .to_string()
+                .contains("stopped after 2 s")
+        );
         assert!(reader.join().unwrap().unwrap().is_empty());
     }
 }

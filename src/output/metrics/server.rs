@@ -17,15 +17,22 @@ use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-use super::Figures;
+use super::SeriesMetrics;
 
 /// Past this many, a new connection ends the oldest, so idle ones can neither lock a scraper out
 /// nor use up the descriptors that the sink needs.
 const MOST_CONNECTIONS: usize = 64;
-const REQUEST_PATIENCE: Duration = Duration::from_secs(10);
-const CONNECTION_PATIENCE: Duration = Duration::from_mins(1);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+const CONNECTION_TIMEOUT: Duration = Duration::from_mins(1);
 
-type Page = Arc<dyn Fn() -> String + Send + Sync>;
+type RenderPage = Arc<dyn Fn() -> String + Send + Sync>;
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot serve metrics on {address}: {cause}\n  give --metrics a free port of this machine")]
+pub struct ServeError {
+    address: SocketAddr,
+    cause: io::Error,
+}
 
 /// Serves until it is dropped.
 pub struct Server {
@@ -37,15 +44,14 @@ pub struct Server {
 /// Starts serving `/metrics` on a thread of its own. `figures` is called for each scrape.
 pub fn serve(
     address: SocketAddr,
-    figures: impl Fn() -> Vec<Figures> + Send + Sync + 'static,
-) -> Result<Server, String> {
+    figures: impl Fn() -> Vec<SeriesMetrics> + Send + Sync + 'static,
+) -> Result<Server, ServeError> {
     let began = Instant::now();
-    start(address, Arc::new(move || super::page(figures(), began.elapsed()))).map_err(|error| {
-        format!("cannot serve metrics on {address}: {error}\n  give --metrics a free port of this machine")
-    })
+    start(address, Arc::new(move || super::page(figures(), began.elapsed())))
+        .map_err(|cause| ServeError { address, cause })
 }
 
-fn start(address: SocketAddr, page: Page) -> io::Result<Server> {
+fn start(address: SocketAddr, page: RenderPage) -> io::Result<Server> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let listener = {
         let _inside = runtime.enter();
@@ -59,7 +65,7 @@ fn start(address: SocketAddr, page: Page) -> io::Result<Server> {
     Ok(Server { address, _alive: alive })
 }
 
-async fn accept(listener: TcpListener, page: Page) {
+async fn accept(listener: TcpListener, page: RenderPage) {
     let mut connections = VecDeque::<JoinHandle<()>>::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -76,19 +82,19 @@ async fn accept(listener: TcpListener, page: Page) {
         });
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
-            .header_read_timeout(REQUEST_PATIENCE)
+            .header_read_timeout(REQUEST_TIMEOUT)
             .keep_alive(false)
             .half_close(true)
             .serve_connection(TokioIo::new(stream), service);
         connections.push_back(tokio::spawn(async {
-            tokio::time::timeout(CONNECTION_PATIENCE, connection).await.ok();
+            tokio::time::timeout(CONNECTION_TIMEOUT, connection).await.ok();
         }));
         // In a flood, each connection gets its turn before later ones can push it out.
         tokio::task::yield_now().await;
     }
 }
 
-fn answer<B>(request: &Request<B>, page: &Page) -> Response<Full<Bytes>> {
+fn answer<B>(request: &Request<B>, page: &RenderPage) -> Response<Full<Bytes>> {
     let (status, body) = match (request.method(), request.uri().path()) {
         (&Method::GET | &Method::HEAD, "/metrics") => (StatusCode::OK, page()),
         (&Method::GET | &Method::HEAD, _) => {

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use super::Report;
+use super::summary::Report;
 use crate::model::{Bytes, Severity, Timestamp};
 use crate::store::{Column, Extent, Series};
 
@@ -40,18 +40,92 @@ pub struct Trace {
 }
 
 #[derive(Default)]
-pub struct Chart {
+pub struct SvgChart {
     pub traces: Vec<Trace>,
     pub sizes: Vec<Tick>,
     pub times: Vec<Tick>,
     /// Levels, and the moments of findings.
     pub levels: Vec<Tick>,
     pub moments: Vec<Tick>,
-    /// The ends of the time axis in seconds, shifted into the report's zone.
-    pub seconds: [f64; 2],
+    /// The ends of the horizontal axis: in `unit`, or with none, in seconds of the report's zone.
+    pub ends: [f64; 2],
+    pub unit: Option<&'static str>,
 }
 
-struct Frame {
+impl SvgChart {
+    /// The lines of two runs over one axis, each with its run's peak as a level.
+    pub fn overlay(lines: &[Vec<(f64, Bytes)>; 2], peaks: [Bytes; 2], unit: &'static str) -> Self {
+        let places = lines.iter().flatten().map(|(place, _)| *place);
+        let from = places.clone().fold(f64::INFINITY, f64::min).min(1.0);
+        let length = (places.fold(from, f64::max) - from).max(1.0);
+        let top = peaks[0].max(peaks[1]).as_f64().max(1.0) * 1.1;
+        let runs = [("A", "reserved"), ("B", "allocated")].into_iter().zip(lines);
+        let trace = |((name, class), line): ((&str, &'static str), &Vec<(f64, Bytes)>)| {
+            let point = |(place, value): &(f64, Bytes)| {
+                format!(
+                    "{:.1} {:.1}",
+                    WIDTH * (place - from) / length,
+                    HEIGHT * (1.0 - value.as_f64() / top).max(0.0)
+                )
+            };
+            let value = |column: usize| {
+                let place = (from + length * column as f64 / (COLUMNS - 1) as f64).round();
+                let known = line.partition_point(|(other, _)| *other <= place).checked_sub(1)?;
+                (place <= line.last()?.0.ceil()).then_some(line[known].1.0)
+            };
+            let path = format!("M{}h0", line.iter().map(point).collect::<Vec<_>>().join(" "));
+            let values = (0..COLUMNS).map(value).collect();
+            Trace {
+                name: name.to_owned(),
+                class,
+                line: path,
+                area: String::new(),
+                band: String::new(),
+                values,
+            }
+        };
+        let magnitude = 10_f64.powf((length / 6.0).log10().floor().max(0.0));
+        let stride = [1.0, 2.0, 5.0].into_iter().find(|it| length / (it * magnitude) <= 6.0).unwrap_or(10.0)
+            * magnitude;
+        let ticks = (0..8)
+            .map(|nth| ((from / stride).ceil() + f64::from(nth)) * stride)
+            .filter(|at| *at <= from + length);
+        let level = |label: String, peak: Bytes, class| Tick { at: share(peak.as_f64(), top), label, class };
+        // Two labels need room between them.
+        let levels = if (peaks[0].as_f64() - peaks[1].as_f64()).abs() > top / 20.0 {
+            vec![
+                level(format!("A's peak {}", peaks[0]), peaks[0], "reserved"),
+                level(format!("B's peak {}", peaks[1]), peaks[1], "allocated"),
+            ]
+        } else {
+            vec![level(format!("B's peak {}; A's {}", peaks[1], peaks[0]), peaks[1], "allocated")]
+        };
+        Self {
+            traces: runs.map(trace).collect(),
+            sizes: size_ticks(top),
+            times: ticks
+                .map(|at| Tick { at: share(at - from, length), label: format!("{unit} {at}"), class: "" })
+                .collect(),
+            levels,
+            moments: Vec::new(),
+            ends: [from, from + length],
+            unit: Some(unit),
+        }
+    }
+}
+
+fn size_ticks(top: f64) -> Vec<Tick> {
+    let step = (top / 7.0).log2().ceil().max(0.0).exp2();
+    let sizes = (0..).map(|index| f64::from(index) * step).take_while(|size| *size <= top);
+    let tick = |size| Tick {
+        at: share(size, top),
+        label: Bytes(size as u64).to_string().replace(".0 ", " "),
+        class: "",
+    };
+    sizes.map(tick).collect()
+}
+
+struct PlotArea {
     from: Timestamp,
     to: Timestamp,
     top: f64,
@@ -59,10 +133,10 @@ struct Frame {
 
 impl Report<'_> {
     /// One series, with every counter that it has.
-    pub(super) fn series_chart(&self, series: &Series) -> Option<Chart> {
+    pub(super) fn series_chart(&self, series: &Series) -> Option<SvgChart> {
         let limit = series.latest?.limit;
         let highest = series.peaks.allocated.max(series.peaks.reserved).max(series.peaks.used)?;
-        let frame = Frame::new(series.history.start()?, series.last_event, highest, limit);
+        let frame = PlotArea::new(series.history.start()?, series.last_event, highest, limit);
         let columns = series.history.columns(frame.from, frame.to, COLUMNS);
         let figures: [(&str, Figure); 4] = [
             ("limit", Column::limit),
@@ -95,12 +169,12 @@ impl Report<'_> {
     }
 
     /// Several series on one pair of axes, those with a risk picked out.
-    pub(super) fn comparison_chart(&self, all: &[&Series]) -> Option<Chart> {
+    pub(super) fn comparison_chart(&self, all: &[&Series]) -> Option<SvgChart> {
         let from = all.iter().filter_map(|series| series.history.start()).min()?;
         let to = all.iter().map(|series| series.last_event).max()?;
         let highest = all.iter().filter_map(|series| Some(series.totals?.peak)).max()?;
         let limit = all.iter().filter_map(|series| series.latest?.limit).max();
-        let frame = Frame::new(from, to, highest, limit);
+        let frame = PlotArea::new(from, to, highest, limit);
         let mut chart = self.axes(&frame, all);
         for series in all.iter().rev() {
             let worst = self
@@ -125,15 +199,7 @@ impl Report<'_> {
         Some(chart)
     }
 
-    fn axes(&self, frame: &Frame, all: &[&Series]) -> Chart {
-        let step = (frame.top / 7.0).log2().ceil().max(0.0).exp2();
-        let sizes = (0..).map(|index| f64::from(index) * step).take_while(|size| *size <= frame.top);
-        let sizes = sizes.map(|size| Tick {
-            at: share(size, frame.top),
-            label: Bytes(size as u64).to_string().replace(".0 ", " "),
-            class: "",
-        });
-
+    fn axes(&self, frame: &PlotArea, all: &[&Series]) -> SvgChart {
         let offset = f64::from(self.zone.to_offset(frame.from.to_jiff()).seconds());
         let length = frame.to.since(frame.from).as_secs_f64();
         let step = STEPS
@@ -167,17 +233,17 @@ impl Report<'_> {
                     .push((after, Tick { at: share(after, length), label, class: finding.severity.name() }));
             }
         }
-        Chart {
-            sizes: sizes.collect(),
+        SvgChart {
+            sizes: size_ticks(frame.top),
             times: times.collect(),
             moments: moments.into_iter().map(|(_, tick)| tick).collect(),
-            seconds: [frame.from, frame.to].map(|time| time.seconds() + offset),
-            ..Chart::default()
+            ends: [frame.from, frame.to].map(|time| time.seconds() + offset),
+            ..SvgChart::default()
         }
     }
 }
 
-impl Frame {
+impl PlotArea {
     fn new(from: Timestamp, to: Timestamp, highest: Bytes, limit: Option<Bytes>) -> Self {
         let ceiling =
             limit.filter(|limit| limit.0 / SQUEEZE <= highest.0).map_or(highest, |limit| limit.max(highest));
@@ -191,21 +257,17 @@ impl Frame {
     /// The line follows each column's highest value, so that no spike is lost. Gaps break it.
     fn trace(&self, name: String, class: &'static str, columns: &[Option<Column>], figure: Figure) -> Trace {
         let mut runs: Vec<Vec<(f64, Extent)>> = Vec::new();
-        let (mut values, mut last) = (vec![None; columns.len()], None);
+        let values = Column::held(columns, figure).into_iter().map(|value| Some(value?.0)).collect();
+        let mut follows_a_value = false;
         for (index, column) in columns.iter().enumerate() {
             let Some(column) = column else { continue };
             let Some(extent) = figure(column) else {
-                last = None;
+                follows_a_value = false;
                 continue;
             };
-            match last.replace(index).filter(|_| !column.after_gap) {
-                Some(last) => {
-                    let held = values[last];
-                    values[last..index].fill(held);
-                }
-                None => runs.push(Vec::new()),
+            if !std::mem::replace(&mut follows_a_value, true) || column.after_gap {
+                runs.push(Vec::new());
             }
-            values[index] = Some(extent.high.0);
             let x = WIDTH * index as f64 / (COLUMNS - 1) as f64;
             runs.last_mut().into_iter().for_each(|run| run.push((x, extent)));
         }

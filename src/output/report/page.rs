@@ -3,13 +3,14 @@
 use askama::Template;
 use serde_json::{Value, json};
 
-use super::chart::Chart;
-use super::tables::Table;
-use super::text::mark;
-use super::{Report, title};
+use super::chart::SvgChart;
+use super::summary::{Report, title};
+use super::tables::ReportTable;
 use crate::model::text::{clean, count, percent, size, span};
-use crate::model::{Finding, Pool, Severity};
+use crate::model::{Finding, Severity};
+use crate::output::headline::{Headline, mark};
 
+const CENSUSES: usize = 4;
 const CHARTS: usize = 16;
 const COMPARED: usize = 64;
 const FINDINGS: usize = 50;
@@ -18,18 +19,17 @@ const PHASES: usize = 40;
 
 #[derive(Template)]
 #[template(path = "report/page.html")]
-struct Page<'a> {
+struct HtmlPage<'a> {
     report: &'a Report<'a>,
     scope: String,
-    severity: Option<Severity>,
-    headline: String,
+    headline: Headline,
     tiles: Vec<Tile>,
     findings: &'a [Finding],
     comparison: Option<Panel>,
     panels: Vec<Panel>,
     /// How many series have no chart of their own.
     uncharted: usize,
-    tables: Vec<Table>,
+    tables: Vec<ReportTable>,
 }
 
 struct Tile {
@@ -38,17 +38,17 @@ struct Tile {
     note: String,
 }
 
-struct Panel {
-    anchor: usize,
-    title: String,
-    note: String,
-    chart: Chart,
-    phases: Option<Table>,
+pub(super) struct Panel {
+    pub anchor: usize,
+    pub title: String,
+    pub note: String,
+    pub chart: SvgChart,
+    pub phases: Option<ReportTable>,
 }
 
 impl Panel {
     /// Names with their classes. Series that are all drawn alike share one entry.
-    fn legend(&self) -> Vec<(String, &str)> {
+    pub fn legend(&self) -> Vec<(String, &str)> {
         let (peers, named): (Vec<_>, Vec<_>) =
             self.chart.traces.iter().rev().partition(|trace| trace.class == "peer");
         let peers = match peers[..] {
@@ -64,7 +64,7 @@ impl Panel {
     }
 
     /// What the script needs to read out values under the pointer.
-    fn readout(&self) -> Value {
+    pub fn readout(&self) -> Value {
         let traces = self
             .chart
             .traces
@@ -72,18 +72,18 @@ impl Panel {
             .rev()
             .take(8)
             .map(|trace| json!([clean(&trace.name), trace.class, trace.values]));
-        json!({ "seconds": self.chart.seconds, "traces": traces.collect::<Value>() })
+        json!({ "ends": self.chart.ends, "unit": self.chart.unit, "traces": traces.collect::<Value>() })
     }
 }
 
-impl Page<'_> {
+impl HtmlPage<'_> {
     fn has_chart(&self, finding: &Finding) -> bool {
         self.panels.iter().any(|panel| panel.anchor == finding.series.0)
     }
 }
 
 /// Askama escapes markup. This takes out what could reorder or hide the text around it.
-fn tidy(text: &str) -> String {
+pub(super) fn tidy(text: &str) -> String {
     clean(text).into_owned()
 }
 
@@ -95,16 +95,15 @@ fn stretches(text: &str) -> Vec<(String, bool)> {
     text.split('`').enumerate().map(|(index, part)| (tidy(part), index % 2 == 1)).collect()
 }
 
-fn class(severity: Option<Severity>) -> &'static str {
+pub(super) fn class(severity: Option<Severity>) -> &'static str {
     severity.map_or("fine", Severity::name)
 }
 
 impl Report<'_> {
     pub fn html(&self) -> askama::Result<String> {
-        let measured: Vec<_> =
-            self.by_danger().into_iter().filter(|series| series.totals.is_some()).collect();
+        let measured: Vec<_> = self.by_risk().into_iter().filter(|series| series.totals.is_some()).collect();
         let devices: Vec<_> =
-            measured.iter().copied().filter(|series| series.origin.device.pool == Pool::Device).collect();
+            measured.iter().copied().filter(|series| series.origin.device.memory.is_tracked()).collect();
         let compared = &devices[..devices.len().min(COMPARED)];
         let comparison = self.comparison_chart(compared).filter(|_| compared.len() > 1).map(|chart| Panel {
             anchor: usize::MAX,
@@ -112,7 +111,7 @@ impl Report<'_> {
             note: if compared.len() == devices.len() {
                 format!("{} series", devices.len())
             } else {
-                format!("the {COMPARED} of {} series in most danger", devices.len())
+                format!("the {COMPARED} of {} series most at risk", devices.len())
             },
             chart,
             phases: None,
@@ -132,25 +131,27 @@ impl Report<'_> {
                 phases: self.phase_table(series, PHASES).filter(|_| measured.len() > 1),
             })
         });
-        let (severity, headline) = self.headline();
-        let page = Page {
+        let page = HtmlPage {
             report: self,
             scope: self.scope().join(" · "),
-            severity,
-            headline,
+            headline: self.headline(),
             tiles: self.tiles(if devices.is_empty() { &measured } else { &devices }),
             findings: &self.findings[..self.findings.len().min(FINDINGS)],
             comparison,
             panels: panels.collect(),
             uncharted: measured.len().saturating_sub(CHARTS),
-            tables: [
-                self.telling_phases(PHASES),
-                Some(self.device_table(ROWS, false)),
-                Some(self.session_table(ROWS)),
-            ]
-            .into_iter()
-            .flatten()
-            .collect(),
+            tables: (self.breakdown_table(ROWS).into_iter())
+                .chain(self.holder_tables(CENSUSES, ROWS))
+                .chain(
+                    [
+                        self.telling_phases(PHASES),
+                        Some(self.device_table(ROWS, false)),
+                        Some(self.session_table(ROWS)),
+                    ]
+                    .into_iter()
+                    .flatten(),
+                )
+                .collect(),
         };
         page.render()
     }
@@ -164,7 +165,7 @@ impl Report<'_> {
             .iter()
             .filter_map(|series| Some((series, series.peak_share()?)))
             .max_by(|a, b| a.1.total_cmp(&b.1));
-        let risks = self.findings.iter().filter(|finding| finding.severity > Severity::Info).count();
+        let risks = self.assessment.risks().count();
         let tile = |label, value, note: Option<String>| Tile { label, value, note: note.unwrap_or_default() };
         vec![
             tile(

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::{Report, title};
+use super::summary::{Report, title};
 use crate::model::text::{UNKNOWN, count, grouped, percent, signed, size, span};
-use crate::model::{Finding, Severity};
+use crate::model::{Finding, SeriesKey, Severity, phase_label};
 use crate::output::grid::{Column, ESSENTIAL};
 use crate::store::Series;
 
@@ -13,15 +13,15 @@ const TREND_MARKS: [char; 7] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇']
 /// Longer text is cut where the terminal has no room for it.
 const LONG_CELL: usize = 48;
 
-pub struct Row {
+pub struct ReportRow {
     pub cells: Vec<String>,
     pub severity: Option<Severity>,
 }
 
-pub struct Table {
+pub struct ReportTable {
     pub title: String,
     pub columns: Vec<Column>,
-    pub rows: Vec<Row>,
+    pub rows: Vec<ReportRow>,
     /// Says what was left out.
     pub more: Option<String>,
 }
@@ -30,12 +30,12 @@ const fn words(heading: &'static str, priority: u8) -> Column {
     Column::text(heading, priority).cut_to(LONG_CELL)
 }
 
-impl Table {
+impl ReportTable {
     /// A column with nothing in it is left out.
-    fn new(
+    pub(super) fn new(
         title: String,
         columns: impl IntoIterator<Item = Column>,
-        mut rows: Vec<Row>,
+        mut rows: Vec<ReportRow>,
         more: usize,
     ) -> Self {
         let mut columns = Vec::from_iter(columns);
@@ -54,28 +54,39 @@ impl Table {
 }
 
 impl Report<'_> {
-    /// The `most` series in most danger, in the order of their ranks.
-    pub(super) fn device_table(&self, most: usize, with_trend: bool) -> Table {
-        let mut all = self.by_danger();
+    /// The `most` series most at risk, in the order of their ranks.
+    pub(super) fn device_table(&self, most: usize, with_trend: bool) -> ReportTable {
+        let mut all = self.by_risk();
         let more = all.split_off(most.min(all.len())).len();
         all.sort_by_key(|series| {
             let origin = &series.origin;
-            (origin.device.pool, origin.identity.rank, &origin.host, origin.device.id, series.first_event)
+            (
+                origin.device.memory.pool(),
+                origin.run_name(),
+                origin.identity.rank,
+                &origin.host,
+                origin.device.id,
+                series.first_event,
+            )
         });
         let mut findings: HashMap<_, Vec<&Finding>> = HashMap::new();
         self.findings.iter().for_each(|finding| findings.entry(finding.series).or_default().push(finding));
         let any = |has: fn(&Series, &Series) -> bool| all.iter().any(|series| has(series, all[0]));
         let ranked = any(|series, _| series.origin.identity.world_size > 1);
         let several_hosts = any(|series, first| series.origin.host != first.origin.host);
+        let several_runs = any(|series, first| {
+            series.origin.device.memory.is_tracked() && series.origin.run_name() != first.origin.run_name()
+        });
         let restarted =
-            all.array_windows().any(|[a, b]| a.origin.threshold_key() == b.origin.threshold_key());
+            all.array_windows().any(|[a, b]| SeriesKey::of(&a.origin) == SeriesKey::of(&b.origin));
         let rows = all.iter().map(|series| {
             let (origin, own) = (&series.origin, findings.get(&series.id).map_or(&[][..], Vec::as_slice));
             let shown = |wanted: bool, text: String| if wanted { text } else { String::new() };
             let mut kinds: Vec<_> = own.iter().map(|finding| finding.kind.name()).collect();
             kinds.dedup();
             let cells = vec![
-                shown(ranked, origin.identity.rank.to_string()),
+                shown(several_runs, origin.run_name().unwrap_or_default().to_owned()),
+                shown(ranked && origin.device.memory.is_tracked(), origin.identity.rank.to_string()),
                 shown(several_hosts, origin.host.clone()),
                 origin.device.label(),
                 shown(restarted, short_id(origin.session.name())),
@@ -87,9 +98,10 @@ impl Report<'_> {
                 shown(with_trend, self.trend(series)),
                 kinds.join(", "),
             ];
-            Row { cells, severity: own.first().map(|finding| finding.severity) }
+            ReportRow { cells, severity: own.first().map(|finding| finding.severity) }
         });
         let columns = [
+            words("run", 3),
             Column::number("rank", ESSENTIAL),
             words("host", 4),
             words("device", ESSENTIAL),
@@ -102,10 +114,18 @@ impl Report<'_> {
             words("over the run", 5),
             words("findings", 3),
         ];
-        Table::new("Peak memory".to_owned(), columns, rows.collect(), more)
+        ReportTable::new("Peak memory".to_owned(), columns, rows.collect(), more)
     }
 
-    pub(super) fn phase_table(&self, series: &Series, most: usize) -> Option<Table> {
+    /// The phases of the series that has one to blame, or else of the one most at risk.
+    pub(super) fn telling_phases(&self, most: usize) -> Option<ReportTable> {
+        let blamed =
+            self.findings.iter().filter(|finding| finding.bytes_per_s.is_some() && finding.phase.is_some());
+        let mut candidates = blamed.map(|finding| self.store.series(finding.series)).chain(self.by_risk());
+        candidates.find_map(|series| self.phase_table(series, most))
+    }
+
+    pub(super) fn phase_table(&self, series: &Series, most: usize) -> Option<ReportTable> {
         let blamed = |path: &str| {
             self.findings.iter().find(|finding| {
                 finding.series == series.id
@@ -113,13 +133,13 @@ impl Report<'_> {
                     && finding.phase.as_deref() == Some(path)
             })
         };
-        let mut phases: Vec<_> = self.analyst.phases(series.id).into_iter().enumerate().collect();
+        let mut phases: Vec<_> = self.analysis.phases(series.id).into_iter().enumerate().collect();
         phases.sort_by_key(|(_, phase)| (blamed(&phase.path).is_none(), std::cmp::Reverse(phase.time)));
         let more = phases.split_off(most.min(phases.len())).len();
         phases.sort_by_key(|(place, _)| *place);
-        let rows = phases.iter().map(|(_, phase)| Row {
+        let rows = phases.iter().map(|(_, phase)| ReportRow {
             cells: vec![
-                phase.path.to_string(),
+                phase_label(&phase.path, None).into_owned(),
                 grouped(phase.count),
                 span(phase.time),
                 size(phase.peak),
@@ -132,14 +152,14 @@ impl Report<'_> {
             Column::number("count", 1),
             Column::number("time", ESSENTIAL),
             Column::number("peak", ESSENTIAL),
-            Column::number("kept", ESSENTIAL),
+            Column::number("growth", ESSENTIAL),
         ];
         (!phases.is_empty())
-            .then(|| Table::new(format!("Phases of {}", title(series)), columns, rows.collect(), more))
+            .then(|| ReportTable::new(format!("Phases of {}", title(series)), columns, rows.collect(), more))
     }
 
     /// The latest `most` sessions.
-    pub(super) fn session_table(&self, most: usize) -> Table {
+    pub(super) fn session_table(&self, most: usize) -> ReportTable {
         let sessions = self.sessions();
         let more = sessions.len().saturating_sub(most);
         let ranks: HashMap<_, _> =
@@ -154,7 +174,7 @@ impl Report<'_> {
                 session.span.map_or_else(|| UNKNOWN.to_owned(), |(first, last)| span(last.since(first))),
                 grouped(session.events),
             ];
-            Row { cells, severity: None }
+            ReportRow { cells, severity: None }
         });
         let columns = [
             words("session", ESSENTIAL),
@@ -164,7 +184,7 @@ impl Report<'_> {
             Column::number("lasted", ESSENTIAL),
             Column::number("events", ESSENTIAL),
         ];
-        Table::new("Sessions".to_owned(), columns, rows.collect(), more)
+        ReportTable::new("Sessions".to_owned(), columns, rows.collect(), more)
     }
 
     /// Each event type with its count, the commonest first.

@@ -1,15 +1,18 @@
 //! The report for a terminal or a log.
 
-use super::Report;
-use super::tables::{Row, Table};
-use crate::model::text::{ascii, clean, count, width, wrap};
+use super::summary::Report;
+use super::tables::{ReportRow, ReportTable};
+use crate::model::text::{clean, count, width, wrap};
 use crate::model::{Finding, Severity};
 use crate::output::grid::Ink::{Bold, Faint, Plain};
 use crate::output::grid::{Cell, Ink, Look, lay_out};
-use crate::output::postmortem;
+use crate::output::headline::{Headline, colour, mark};
+use crate::output::{holder, postmortem};
 
 const DEVICES: usize = 24;
 const SESSIONS: usize = 8;
+const CENSUSES: usize = 2;
+const HOLDERS: usize = 8;
 const PHASES: usize = 16;
 /// So many findings are given with their evidence, and so many in all.
 const FINDINGS_IN_FULL: usize = 6;
@@ -17,36 +20,44 @@ const FINDINGS: usize = 20;
 const SKIPPED: usize = 5;
 const GAP: &str = "  ";
 
-struct Printer {
-    out: String,
+pub(super) struct Printer {
+    pub out: String,
     look: Look,
 }
 
 impl Report<'_> {
     pub fn text(&self, look: Look) -> String {
-        let mut printer = Printer { out: String::new(), look };
+        let mut printer = Printer::new(look);
         printer.line(&[(Bold, &self.name)]);
         printer.paragraph("", &self.scope().join(" · "), Faint);
-        let (severity, headline) = self.headline();
+        let Headline { mark, severity, text } = self.headline();
         printer.line(&[]);
-        printer.line(&[(colour(severity), mark(severity)), (Plain, " "), (Bold, &headline)]);
-        if !self.store.all().is_empty() {
+        printer.line(&[(colour(severity), mark), (Plain, " "), (Bold, &text)]);
+        self.also_unseen()
+            .iter()
+            .for_each(|line| printer.paragraph(GAP, &format!("Not seen: {line}"), Plain));
+        if !self.by_risk().is_empty() {
             printer.table(&self.device_table(DEVICES, true));
+            self.remarks().iter().for_each(|remark| printer.paragraph(GAP, remark, Plain));
         }
-        let account = postmortem::text(self.store, self.findings, look.ascii);
-        self.print_findings(&mut printer, account.as_deref().unwrap_or_default());
-        if let Some(account) = account {
+        self.print_findings(&mut printer);
+        if let Some(account) = postmortem::text(self.store, self.findings, look.ascii) {
             printer.out.extend(["\n", &account]);
         }
+        self.breakdown_table(DEVICES).iter().for_each(|table| printer.table(table));
+        self.holder_tables(CENSUSES, HOLDERS).iter().for_each(|table| printer.table(table));
         if let Some(phases) = self.telling_phases(PHASES) {
             printer.table(&phases);
         }
-        if !self.store.sessions().is_empty() {
+        // Other tools' files have no sessions or events of their own.
+        let is_telemetry =
+            self.store.all().is_empty() || self.store.all().iter().any(|series| !series.origin.is_import());
+        if !self.store.sessions().is_empty() && is_telemetry {
             printer.table(&self.session_table(SESSIONS));
         }
         let counts: Vec<_> =
             self.event_counts().iter().map(|(name, count)| format!("{count}\u{a0}{name}")).collect();
-        if !counts.is_empty() {
+        if !counts.is_empty() && is_telemetry {
             printer.heading("Events");
             printer.paragraph(GAP, &counts.join(", "), Plain);
         }
@@ -64,15 +75,13 @@ impl Report<'_> {
         printer.out
     }
 
-    /// What the post-mortem's `account` tells in full is only listed.
-    fn print_findings(&self, printer: &mut Printer, account: &str) {
+    /// What the post-mortem tells in full is only listed.
+    fn print_findings(&self, printer: &mut Printer) {
         if self.findings.is_empty() {
             return;
         }
         printer.heading("Findings");
-        let is_told = |finding: &Finding| {
-            finding.kind.is_incident() && ascii(account).contains(&*ascii(&clean(&finding.message)))
-        };
+        let told = postmortem::told_in_full(self.findings);
         let mut after_details = false;
         for (index, finding) in self.findings.iter().take(FINDINGS).enumerate() {
             if after_details {
@@ -81,8 +90,16 @@ impl Report<'_> {
             let severity = Some(finding.severity);
             let label = format!("  {} {} {}", mark(severity), finding.severity.name(), finding.kind.name());
             printer.line(&[(colour(severity), &label), (Plain, ": "), (Plain, &finding.message)]);
-            after_details = index < FINDINGS_IN_FULL && !is_told(finding);
+            let is_told =
+                |told: &&Finding| std::ptr::eq(*told, finding) || postmortem::is_repeat(finding, told);
+            after_details = index < FINDINGS_IN_FULL && !told.iter().any(is_told);
             if after_details {
+                let room = printer.look.width - 6;
+                for [label, name, detail] in
+                    finding.holder.iter().flat_map(|held| holder::lay_out(held, room))
+                {
+                    printer.line(&[(Plain, "      "), (Faint, &label), (Bold, &name), (Plain, &detail)]);
+                }
                 finding.evidence.iter().for_each(|line| printer.paragraph("      ", line, Faint));
                 finding.advice.iter().for_each(|line| printer.paragraph("    → ", line, Plain));
             }
@@ -98,31 +115,35 @@ impl Report<'_> {
 }
 
 impl Printer {
+    pub fn new(look: Look) -> Self {
+        Self { out: String::new(), look }
+    }
+
     /// All text passes here, and is cleaned.
-    fn line(&mut self, pieces: &[(Ink, &str)]) {
+    pub fn line(&mut self, pieces: &[(Ink, &str)]) {
         for (ink, text) in pieces {
             self.out += &self.look.paint(&text.replace('\u{a0}', " "), *ink);
         }
         self.out.push('\n');
     }
 
-    fn heading(&mut self, title: &str) {
+    pub fn heading(&mut self, title: &str) {
         self.line(&[]);
         self.line(&[(Bold, title)]);
     }
 
     /// Lines that hang under `lead`.
-    fn paragraph(&mut self, lead: &str, text: &str, ink: Ink) {
+    pub fn paragraph(&mut self, lead: &str, text: &str, ink: Ink) {
         let indent = " ".repeat(width(lead));
         for (index, line) in wrap(&clean(text), self.look.width - indent.len()).iter().enumerate() {
             self.line(&[(Plain, if index == 0 { lead } else { &indent }), (ink, line)]);
         }
     }
 
-    fn table(&mut self, table: &Table) {
+    pub fn table(&mut self, table: &ReportTable) {
         self.heading(&table.title);
         let cells = |index: usize| {
-            let cell = |row: &Row| {
+            let cell = |row: &ReportRow| {
                 Cell::styled(&row.cells[index], row.severity.map_or(Plain, |_| colour(row.severity)))
             };
             table.rows.iter().map(cell).map(Some).collect()
@@ -132,23 +153,5 @@ impl Printer {
             self.out.extend([GAP, &line, "\n"]);
         }
         table.more.iter().for_each(|more| self.paragraph(GAP, more, Faint));
-    }
-}
-
-pub(super) fn mark(severity: Option<Severity>) -> &'static str {
-    match severity {
-        None => "✓",
-        Some(Severity::Info) => "○",
-        Some(Severity::Warning) => "▲",
-        Some(Severity::Critical) => "✕",
-    }
-}
-
-fn colour(severity: Option<Severity>) -> Ink {
-    match severity {
-        None => Ink::Green,
-        Some(Severity::Info) => Plain,
-        Some(Severity::Warning) => Ink::Yellow,
-        Some(Severity::Critical) => Ink::Red,
     }
 }

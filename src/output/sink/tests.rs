@@ -1,3 +1,5 @@
+use std::fs;
+
 use proptest::prelude::*;
 use serde_json::Value;
 
@@ -19,7 +21,7 @@ fn manifest(folder: &Path) -> Value {
 }
 
 fn refusal(folder: &Path) -> String {
-    open(folder, Bytes::gib(1), &session()).err().unwrap()
+    open(folder, Bytes::gib(1), &session()).err().unwrap().to_string()
 }
 
 #[test]
@@ -30,7 +32,7 @@ fn placeholders_are_filled_and_cannot_leave_their_folder() {
         Path::new("runs/.._4 2/node-a-3/{a,b}{")
     );
     for (slip, meant) in [("{job-id}", "{job_id}"), ("x/{RANK}", "{rank}"), ("{hostname}", "{host}")] {
-        assert!(expand(slip).unwrap_err().contains(&format!("did you mean {meant}")), "{slip}");
+        assert!(expand(slip).unwrap_err().to_string().contains(&format!("did you mean {meant}")), "{slip}");
     }
 }
 
@@ -43,7 +45,7 @@ fn a_sink_inside_what_is_followed_is_refused() {
     for inside in ["runs", "runs/copy/{rank}", "link/copy", "new/../runs/copy"] {
         assert!(check(inside).is_err(), "{inside}");
     }
-    assert_eq!(check("runs-copy"), Ok(()));
+    check("runs-copy").unwrap();
 }
 
 #[test]
@@ -53,8 +55,8 @@ fn a_small_sink_keeps_its_newest_records_within_its_size() {
     for batch in [0..1, 1..150, 150..153, 153..200] {
         let end = batch.end;
         sink.append(&samples(batch)).unwrap();
-        let (kept, _) = Manifest::read(folder.path(), "").unwrap();
-        let read = |entry: &Entry| fs::read_to_string(folder.path().join(&entry.filename)).unwrap();
+        let (kept, _) = ManifestWriter::read(folder.path(), "").unwrap();
+        let read = |entry: &SegmentEntry| fs::read_to_string(folder.path().join(&entry.filename)).unwrap();
         let text: String = kept.segments.iter().map(read).collect();
         assert!(text.len() <= 32 << 10 && (end == 1 || text.len() > 20 << 10), "{} bytes", text.len());
         let newest = samples(end - text.lines().count() as u32..end);
@@ -114,13 +116,27 @@ fn what_was_compressed_keeps_its_numbers_and_sessions_and_is_never_pruned() {
 }
 
 #[test]
-fn a_session_is_marked_incomplete_even_when_no_new_file_can_be_made() {
+fn a_session_is_marked_incomplete_when_its_sink_fails() {
     let (folder, own) = (tempfile::tempdir().unwrap(), session());
     let mut sink = open(folder.path(), Bytes::gib(1), &own).unwrap();
     sink.note_session(&own).unwrap();
-    fs::create_dir(folder.path().join("manifest.tmp")).unwrap();
-    assert!(sink.close(false).is_err());
+    sink.close(false).unwrap();
     assert_eq!(manifest(folder.path())["sessions"][0]["status"], "incomplete");
+}
+
+#[test]
+fn sessions_keep_the_keys_and_values_that_we_do_not_know() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut old: Value =
+        serde_json::from_str(include_str!("../../../tests/corpus/sinks/cpu-three-sessions/manifest.json"))
+            .unwrap();
+    (old["sessions"][0]["experiment"], old["sessions"][1]["status"]) =
+        ("lr-sweep".into(), "preempted".into());
+    fs::write(folder.path().join("manifest.json"), format!("\u{feff}{old}")).unwrap();
+    open(folder.path(), Bytes::gib(1), &session()).unwrap();
+    let sessions = &manifest(folder.path())["sessions"];
+    assert_eq!([&sessions[0], &sessions[1]], [&old["sessions"][0], &old["sessions"][1]]);
+    assert_eq!(sessions[2]["status"], "interrupted");
 }
 
 #[test]
@@ -129,7 +145,8 @@ fn empty_segments_do_not_pile_up() {
     for _ in 0..3 {
         open(folder.path(), Bytes::gib(1), &session()).unwrap();
     }
-    assert_eq!(Manifest::read(folder.path(), "").unwrap().0.segments.len(), 1);
+    assert_eq!(manifest(folder.path())["segments"].as_array().unwrap().len(), 1);
+    assert!(folder.path().join("segment-000001.jsonl").exists());
 }
 
 #[test]
@@ -146,8 +163,8 @@ fn a_manifest_that_is_not_ours_to_replace_is_left_alone() {
         SessionSummary { pid: std::process::id().into(), source: "stormlog.tracker".into(), ..session() };
     let format = "stormlog.append_only_telemetry_sink";
     for (text, why) in [
-        (r#"{"name": "my web app"}"#.to_owned(), "is not a sink's"),
-        ("notes".to_owned(), "is not a sink's"),
+        (r#"{"name": "my web app"}"#.to_owned(), "did not write"),
+        ("notes".to_owned(), "did not write"),
         (serde_json::json!({"schema_version": 3, "format": format}).to_string(), "later version"),
         (serde_json::json!({"format": format, "sessions": [live]}).to_string(), "stormlog in process"),
     ] {
@@ -162,10 +179,23 @@ proptest! {
     #![proptest_config(seeded(64))]
 
     #[test]
-    fn any_template_expands_or_is_refused(template in "(\\{|\\}|host|rank|job_id|/|\\PC){0,12}") {
-        if let Ok(path) = folder::expand(Path::new(&template), &session()) {
-            prop_assert_eq!(path.to_string_lossy().matches('/').count(), template.matches('/').count());
-        }
+    fn a_template_is_filled_in_piece_by_piece_unless_a_placeholder_is_misspelt(
+        pieces in prop::collection::vec(
+            "\\{(host|rank|job_id|[0-9]{0,3}|Rank|jobid)\\}|host|rank|/|[^{}\\pC]{1,3}",
+            0..8,
+        ),
+    ) {
+        let mut session = session();
+        (session.host, session.identity.rank, session.identity.job_id) = ("a/b".into(), 7, Some("..".into()));
+        let filled = pieces.iter().map(|piece| match piece.as_str() {
+            "{host}" => Some("a_b"),
+            "{rank}" => Some("7"),
+            "{job_id}" => Some("__"),
+            "{Rank}" | "{jobid}" => None,
+            text => Some(text),
+        });
+        let expanded = folder::expand(Path::new(&pieces.concat()), &session).ok();
+        prop_assert_eq!(expanded.map(|path| path.display().to_string()), filled.collect::<Option<String>>());
     }
 
     #[test]

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 
-use super::{Memory, Status};
+use super::{MemoryStatus, Status};
 use crate::model::text::{UNKNOWN, count, grouped, percent, size, span};
-use crate::model::{Bytes, Health, Pool, Pressure, Process};
+use crate::model::{Bytes, Health, LimitKind, Memory, Pool, Pressure, Process, Verdict};
 use crate::output::grid::{self, Cell, Column, Ink, Look};
+use crate::output::headline::{Headline, colour};
 
 const BAR: usize = 12;
 const MOST_PROCESSES: usize = 24;
@@ -15,23 +16,27 @@ const MOST_PROCESSES: usize = 24;
 const MOST_HOST_PROCESSES: usize = 8;
 
 /// A column of a table of `T`s, and how it gets its cells.
-type Field<T> = (Column, fn(&T) -> Option<Cell>);
+type ColumnOf<T> = (Column, fn(&T) -> Option<Cell>);
 
 /// A row, and whether its host needs naming.
-type Row = (Memory, bool);
+type MemoryRow = (MemoryStatus, bool);
 
 #[rustfmt::skip]
-const MEMORIES: &[Field<Row>] = &[
+const MEMORIES: &[ColumnOf<MemoryRow>] = &[
     (Column::text("host", 19).cut_to(12), |(row, several)| several.then(|| Cell::of(&row.host))),
+    (Column::text("run", 13).cut_to(12), |(row, _)| row.one_of_several_runs.as_ref().map(Cell::of)),
     (Column::number("rank", 12), |(row, _)| row.rank.filter(|_| row.pool == Pool::Device).map(|rank| Cell::of(rank.to_string()))),
     (Column::text("device", 20).cut_to(12), |(row, _)| Some(Cell::styled(&row.label, Ink::Bold))),
     (Column::text("name", 4).cut_to(12), |(row, _)| row.short_name().map(Cell::of)),
     (Column::text("memory", 11), |(row, _)| row.bar()),
     (Column::number("", 18), |(row, _)| Some(Cell::of(row.marked(percent(row.share()))))),
     (Column::number("allocated", 17), |(row, _)| row.of_allocator(row.allocated_bytes)),
+    (Column::number("set aside", 13), |(row, _)| Some(Cell::of(row.set_aside_bytes?.to_string()))),
     (Column::number("reserved", 8), |(row, _)| row.of_allocator(row.reserved_bytes)),
     (Column::number("used", 16), |(row, _)| Some(Cell::of(row.marked(size(row.used_bytes))))),
     (Column::number("limit", 15), |(row, _)| Some(Cell::of(size(row.limit_bytes.or(row.total_bytes))))),
+    (Column::number("in swap", 10), |(row, _)| Some(Cell::of(row.swapped_bytes.filter(|swapped| swapped.0 > 0)?.to_string()))),
+    (Column::number("pinned", 4), |(row, _)| Some(Cell::of(row.pinned_bytes?.to_string()))),
     (Column::number("peak", 1), |(row, _)| row.peak_percent.filter(|peak| row.percent.is_some_and(|now| peak - now >= 2.0)).map(|peak| Cell::of(percent(Some(peak / 100.0))))),
     (Column::number("allocations", 2), |(row, _)| Some(Cell::of(grouped(row.allocations?)))),
     (Column::number("frag", 4), |(row, _)| Some(Cell::of(format!("{:.2}", row.fragmentation?)))),
@@ -46,7 +51,7 @@ const MEMORIES: &[Field<Row>] = &[
 type Branch = (Process, String);
 
 #[rustfmt::skip]
-const PROCESSES: &[Field<Branch>] = &[
+const PROCESSES: &[ColumnOf<Branch>] = &[
     (Column::number("pid", 9), |(row, _)| Some(Cell::of(row.pid.to_string()))),
     (Column::text("user", 2).cut_to(8), |(row, _)| row.user.as_ref().map(Cell::of)),
     (Column::number("rank", 3), |(row, _)| Some(Cell::of(row.rank?.to_string()))),
@@ -59,7 +64,7 @@ const PROCESSES: &[Field<Branch>] = &[
     (Column::number("RSS", 4), |(row, _)| Some(Cell::of(row.rss?.to_string()))),
     (Column::text("command", 7).cut_to(20), |(row, lines)| Some(match row.command.as_ref().or(row.name.as_ref()) {
         Some(command) => Cell(vec![(lines.clone(), Ink::Faint), (command.clone(), Ink::Plain)]),
-        None => Cell::styled("not visible from here", Ink::Faint),
+        None => Cell::styled(row.why_unnamed(), Ink::Faint),
     })),
 ];
 
@@ -74,8 +79,12 @@ impl Status {
             _ => count(hosts.len() as u64, "host"),
         };
         // A narrow table has no room for names, so the one that all cards share stands here too.
-        let mut names: Vec<_> =
-            self.devices.iter().filter(|device| !device.is_host()).filter_map(Memory::short_name).collect();
+        let mut names: Vec<_> = self
+            .devices
+            .iter()
+            .filter(|device| !device.is_host())
+            .filter_map(MemoryStatus::short_name)
+            .collect();
         names.dedup();
         let when = match &names[..] {
             [name] => format!("{name}  {when}"),
@@ -103,19 +112,27 @@ impl Status {
             .iter()
             .filter_map(|(row, several)| Some(format!("{}: {}", row.title(*several), row.error.as_ref()?)));
         let notes: Vec<_> = faults.chain(self.warnings.iter().cloned()).collect();
-        lines.extend((!notes.is_empty()).then(String::new));
+        let Headline { mark, severity, text } = &self.headline;
+        // Faults have the same mark as a risk.
+        let text = if self.verdict == Verdict::Risk {
+            format!("{}: {text}", self.verdict.title())
+        } else {
+            text.clone()
+        };
+        let verdict = format!("{} {}", look.paint(mark, colour(*severity)), look.paint(&text, Ink::Bold));
+        lines.extend([String::new(), verdict]);
         lines.extend(
             notes.iter().map(|note| format!("{} {}", look.paint("▲", Ink::Yellow), look.plain(note))),
         );
         lines.join("\n") + "\n"
     }
 
-    /// A line for each memory, and for each warning that `previous` did not have.
+    /// A line for each memory, and for a verdict or warning that `previous` did not have.
     pub fn log_lines(&self, previous: Option<&Self>, look: Look) -> String {
         let when = self.timestamp_ns.format(&TimeZone::system(), "%Y-%m-%dT%H:%M:%S%:z");
         let rows = self.rows();
         let widest = rows.iter().map(|(row, _)| row.title(true).chars().count()).max().unwrap_or(0);
-        let line = |(row, _): &Row| {
+        let line = |(row, _): &MemoryRow| {
             let (figure, limit) =
                 (size(row.allocated_bytes.or(row.used_bytes)), size(row.limit_bytes.or(row.total_bytes)));
             let fixed = format!(
@@ -135,9 +152,12 @@ impl Status {
         };
         let is_new = |warning: &&String| previous.is_none_or(|previous| !previous.warnings.contains(warning));
         let warnings = self.warnings.iter().filter(is_new).map(|warning| format!("warning: {warning}"));
+        let has_changed = previous.map_or(Verdict::Clear, |previous| previous.verdict) != self.verdict;
+        let verdict = has_changed.then(|| format!("verdict {}: {}", self.verdict.name(), self.headline.text));
         let lines: Vec<_> = rows
             .iter()
             .map(line)
+            .chain(verdict)
             .chain(warnings)
             .map(|line| format!("{when}  {}\n", look.plain(line.trim_end())))
             .collect();
@@ -145,7 +165,7 @@ impl Status {
     }
 
     /// Host by host, its devices and then its limits.
-    fn rows(&self) -> Vec<Row> {
+    fn rows(&self) -> Vec<MemoryRow> {
         let mut all: Vec<_> = self.devices.iter().chain(&self.beside).collect();
         all.sort_by_key(|memory| &memory.host);
         let several = all.windows(2).any(|pair| pair[0].host != pair[1].host);
@@ -153,7 +173,7 @@ impl Status {
     }
 }
 
-fn lay_out<T>(fields: &[Field<T>], rows: &[T], look: Look) -> Vec<String> {
+fn lay_out<T>(fields: &[ColumnOf<T>], rows: &[T], look: Look) -> Vec<String> {
     grid::lay_out(fields.iter().map(|(column, cell)| (column, rows.iter().map(cell).collect())), look)
 }
 
@@ -170,14 +190,15 @@ fn largest(processes: &[Process], most: usize) -> Vec<Branch> {
     all.into_iter().take(most).map(|process| (process.clone(), String::new())).collect()
 }
 
-impl Memory {
+impl MemoryStatus {
     fn title(&self, with_host: bool) -> String {
         if with_host { format!("{} {}", self.host, self.label) } else { self.label.clone() }
     }
 
     /// Without the maker, and a slice without its card: the label tells those.
     fn short_name(&self) -> Option<String> {
-        let name = self.name.as_deref()?;
+        let limit = self.limit_kind.and_then(LimitKind::name).filter(|_| self.memory != Memory::Tree);
+        let name = limit.or(self.name.as_deref())?;
         let name = name.find("MIG ").map_or(name, |start| &name[start..]);
         let name =
             ["NVIDIA ", "GeForce "].iter().fold(name, |name, maker| name.strip_prefix(maker).unwrap_or(name));

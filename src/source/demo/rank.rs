@@ -1,15 +1,15 @@
 //! One rank of the demo's job: its script, and the events that a tracker would write for it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use serde_json::json;
-
-use super::INTERVAL;
+use super::census::{DemoLeak, census};
 use crate::model::{
-    Bytes, Device, DeviceUse, Event, EventKind, Identity, Origin, PhaseScope, Process, Reading, SessionId,
-    Timestamp,
+    Bytes, Device, DeviceUse, Event, EventKind, Exception, Failure, Identity, NoIdentity, Origin, PhaseScope,
+    Process, Reading, SessionId, Timestamp,
 };
 
+pub const INTERVAL: Duration = Duration::from_millis(500);
 pub const RANKS: u32 = 8;
 
 // Sizes are in MiB.
@@ -52,6 +52,7 @@ impl Rank {
             host: "demo-node".to_owned(),
             pid: 41_000 + i64::from(rank),
             identity: Identity { job_id: Some("demo".to_owned()), rank, local_rank: rank, world_size: RANKS },
+            run: None,
             device: Device {
                 id: rank as i32,
                 backend: "cuda".to_owned(),
@@ -79,6 +80,7 @@ impl Rank {
             self.enter("train", time, events);
         }
         let (step, mut ticks_in) = (tick / STEP, tick % STEP);
+        events.extend((ticks_in == 0).then(|| self.census(step, time)).flatten());
         let (mut phase, mut held_before) = (0, 0.0);
         while ticks_in >= PHASES[phase].1 {
             (ticks_in, held_before) = (ticks_in - PHASES[phase].1, PHASES[phase].2);
@@ -130,9 +132,21 @@ impl Rank {
             }],
             rss: Some(host_memory.saturating_add(Bytes::mib(700))),
             pss: Some(host_memory),
+            cpu_percent: None,
+            started_at: None,
+            kept_by: Vec::new(),
             growth: Some(self.leak().map_or(0.0, |(.., mib)| Bytes::mib(mib).as_f64() / step_seconds)),
-            identity: Err("this process is simulated".to_owned()),
+            identity: Err(NoIdentity::Simulated),
         }
+    }
+
+    /// The probe needs three censuses to see growth.
+    fn census(&self, step: u32, time: Timestamp) -> Option<Event> {
+        let (_, phase, from, mib) = self.leak()?;
+        let steps = step.checked_sub(from).filter(|steps| *steps >= 6)?;
+        let leak = DemoLeak { phase, steps, each: Bytes::mib(mib), step_time: INTERVAL * STEP };
+        let found = census(&leak, Bytes::mib(WEIGHTS), self.origin.pid as u32, step, time)?;
+        Some(Event::of_census(time, Arc::clone(&self.origin), Arc::new(found)))
     }
 
     fn number(&self) -> u32 {
@@ -199,12 +213,17 @@ impl Rank {
             gib(self.allocated),
             gib(self.reserved - self.allocated),
         );
-        self.event(EventKind::Error, time)
+        let failure = Failure {
+            trigger: Some("torch.OutOfMemoryError".to_owned()),
+            exception: Some(Exception {
+                name: "OutOfMemoryError".to_owned(),
+                module: "torch".to_owned(),
+                message,
+            }),
+            ..Failure::default()
+        };
+        Event::failed(time, EventKind::Error, Arc::clone(&self.origin), failure)
+            .with_reading(self.reading())
             .with_context("OOM detected (torch.OutOfMemoryError)")
-            .with_metadata(&json!({
-                "oom_reason": "torch.OutOfMemoryError",
-                "exception_type": "OutOfMemoryError",
-                "exception_message": message,
-            }))
     }
 }

@@ -1,25 +1,25 @@
 //! The demo's script tells the story that it is meant to.
 
 use super::*;
-use crate::analysis::Analyst;
+use crate::analysis::Analysis;
 use crate::model::{Bytes, FindingKind, SeriesId, Severity, Thresholds};
 use crate::store::Store;
 use crate::testing::{at, now_at};
 
 #[test]
 fn it_opens_on_a_leak_runs_out_of_memory_within_ten_seconds_and_ends() {
-    let (mut job, mut store, mut analyst) =
-        (Job::began_at(at(0.0)), Store::new(Bytes::mib(8)), Analyst::default());
+    let (mut job, mut store, mut analysis) =
+        (Job::began_at(at(0.0)), Store::new(Bytes::mib(8)), Analysis::default());
     let mut play_until = |tick: u32| {
         let (now, thresholds) = (now_at((INTERVAL * tick).as_secs_f64()), Thresholds::default());
         while job.ticks <= tick && !job.has_ended() {
             for event in job.tick() {
                 let recorded = store.record(&event, now, true).unwrap();
-                analyst.observe(&event, recorded, &store, &thresholds, &mut Vec::new());
+                analysis.observe(&event, recorded, &store, &thresholds, &mut Vec::new());
             }
         }
-        analyst.review(&store, &thresholds, now, &mut Vec::new());
-        (analyst.findings().to_vec(), analyst.alert_state(SeriesId(3)), job.has_ended())
+        analysis.review(&store, &thresholds, now, &mut Vec::new());
+        (analysis.findings().to_vec(), analysis.alert_state(SeriesId(3)), job.has_ended())
     };
 
     let (findings, alert, _) = play_until(HISTORY);

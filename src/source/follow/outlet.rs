@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crate::format::decode::Batch;
 use crate::model::text::count;
-use crate::model::{Event, SourceState, SourceStatus};
+use crate::model::{Bytes, Event, SourceState, SourceStatus, Timestamp, UNSEEN_TOPIC};
 use crate::source::{Feed, Update};
 
 /// A send waits for this many events, and a larger batch than the second figure is split.
@@ -23,6 +23,8 @@ pub struct Outlet {
     /// The bytes read so far, and how many there are.
     pub done: Arc<AtomicU64>,
     pub total: Option<u64>,
+    /// For devices whose records give none.
+    pub limit: Option<Bytes>,
     waiting: Vec<Update>,
     waiting_events: usize,
     /// `None` while loading.
@@ -40,6 +42,7 @@ impl Outlet {
             name,
             done: Arc::default(),
             total: None,
+            limit: None,
             waiting: Vec::new(),
             waiting_events: 0,
             state: None,
@@ -51,6 +54,7 @@ impl Outlet {
 
     /// Says whether the feed is still open.
     pub fn batch(&mut self, batch: Batch, live: bool) -> bool {
+        self.waiting.extend(batch.sessions.into_iter().map(Update::Session));
         if batch.skipped > 0 {
             self.update(Update::Skipped { count: batch.skipped, examples: batch.examples });
         }
@@ -60,6 +64,12 @@ impl Outlet {
         let mut events = batch.events.into_iter();
         (0..events.len().div_ceil(MOST_EVENTS))
             .all(|_| self.events(events.by_ref().take(MOST_EVENTS).collect(), live))
+    }
+
+    /// The same for a batch that is live if it reaches the time `live_from`.
+    pub fn batch_from(&mut self, batch: Batch, live_from: Option<Timestamp>) -> bool {
+        let live = live_from.zip(batch.events.last()).is_some_and(|(from, last)| last.time >= from);
+        self.batch(batch, live)
     }
 
     pub fn update(&mut self, update: Update) {
@@ -92,7 +102,7 @@ impl Outlet {
             let more = self.problems.len().checked_sub(PROBLEMS_SHOWN).filter(|more| *more > 0);
             let more = more.map(|more| format!("problems with {}", count(more as u64, "more file")));
             let mut texts = self.problems.values().take(PROBLEMS_SHOWN).cloned().chain(more);
-            let topics = (0..=PROBLEMS_SHOWN).map(|slot| format!("follow {} {slot}", self.name));
+            let topics = (0..=PROBLEMS_SHOWN).map(|slot| format!("{UNSEEN_TOPIC} {} {slot}", self.name));
             self.waiting.extend(topics.map(|topic| Update::Warning { topic, text: texts.next() }));
         }
         self.waiting_events = 0;
@@ -100,6 +110,14 @@ impl Outlet {
     }
 
     fn events(&mut self, mut events: Vec<Event>, live: bool) -> bool {
+        if self.limit.is_some() {
+            let lacks_one = |event: &&mut Event| {
+                !event.origin.device.is_host()
+                    && event.reading.pressing().is_some()
+                    && event.limit().is_none()
+            };
+            events.iter_mut().filter(lacks_one).for_each(|event| event.reading.total = self.limit);
+        }
         self.waiting_events += events.len();
         match self.waiting.last_mut() {
             _ if events.is_empty() => {}

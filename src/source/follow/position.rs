@@ -7,10 +7,9 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use crate::format::decode::Batch;
+use super::repeats::Count;
 use crate::format::input::Counted;
 use crate::format::lines::{Block, Lines, Splitter};
-use crate::model::Timestamp;
 
 /// A longer line is no landmark: checking it on every read would cost too much.
 const LONGEST_MARK: usize = 64 << 10;
@@ -53,6 +52,7 @@ fn hash(line: &[u8]) -> u64 {
 pub struct Position {
     pub offset: u64,
     pub lines: u64,
+    pub count: Count,
     first: Option<Mark>,
     last: Option<Mark>,
 }
@@ -80,7 +80,7 @@ impl Position {
                 if last.is(line) {
                     let offset = splitter.consumed - after as u64;
                     let last = Some(Mark { at: offset - line.len() as u64, ..last });
-                    return Some(Self { offset, lines, first: None, last });
+                    return Some(Self { offset, lines, count: self.count, first: None, last });
                 }
             }
         }
@@ -129,39 +129,5 @@ impl Lines for Advance<'_> {
 
     fn unfinished(&self) -> &[u8] {
         self.splitter.unfinished()
-    }
-}
-
-/// Drops what comes a second time when a file that began as before is read from its start again.
-#[derive(Default)]
-pub struct Repeats {
-    /// The time of the file's first event, the latest time, and how many events there were.
-    seen: Option<(Timestamp, Timestamp, usize)>,
-    restarted: bool,
-    /// How many more events may be repeats.
-    left: usize,
-}
-
-impl Repeats {
-    pub fn restart(&mut self) {
-        self.restarted = self.seen.is_some();
-    }
-
-    pub fn drop_from(&mut self, batch: &mut Batch) {
-        let Some(head) = batch.events.first().map(|event| event.time) else { return };
-        if std::mem::take(&mut self.restarted) {
-            self.seen = self.seen.filter(|(first, ..)| *first == head);
-            self.left = self.seen.map_or(0, |(.., count)| count);
-        }
-        let (_, latest, count) = self.seen.get_or_insert((head, head, 0));
-        let repeated = batch.events.iter().take(self.left).take_while(|event| event.time <= *latest).count();
-        if repeated == batch.events.len() {
-            (batch.skipped, batch.examples, self.left) = (0, Vec::new(), self.left - repeated);
-        } else {
-            self.left = 0;
-        }
-        batch.events.drain(..repeated);
-        *latest = batch.events.iter().fold(*latest, |latest, event| latest.max(event.time));
-        *count += batch.events.len();
     }
 }

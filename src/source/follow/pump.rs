@@ -1,56 +1,83 @@
 //! Decodes blocks of lines on a few threads, and hands on their batches in order.
 
 use std::collections::BTreeMap;
+use std::fs::{File, Metadata};
 use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
 // Not parking_lot's: they yield the core while they spin, which on a busy node costs a time slice.
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
-use crate::format::decode::{Batch, CUT_SHORT, Decoder, Defaults, Detail, Origins};
+use crate::format::decode::{Batch, Decoder, Defaults, Detail, Origins};
+use crate::format::input::Input;
+use crate::format::limits::CUT_SHORT;
 use crate::format::lines::{BLOCK, Block, Lines};
+use crate::format::tools::{FileFacts, ImportOptions, Kind, ToolFile};
+use crate::model::Timestamp;
 
 /// The cores of a training node have other work, and the store takes events on one thread anyway.
 const MAX_THREADS: usize = 4;
 /// How far the others may run ahead of a thread that has lost its core, in batches and in events.
 const BACKLOG: (usize, usize) = (48, 12_000);
 
+pub const UNFINISHED_LINE: &str = "the last line is unfinished and was left out";
+
 /// Says whether more batches are wanted.
 pub type Take<'a> = dyn FnMut(Batch) -> bool + Send + 'a;
 
 pub struct Pump {
     pub origins: Origins,
+    pub options: ImportOptions,
     detail: Detail,
     /// Kept from file to file, with the shapes that they have learnt.
     workers: Vec<(Decoder, Block)>,
 }
 
 impl Pump {
-    pub fn new(detail: Detail) -> Self {
+    pub fn new(detail: Detail, options: ImportOptions) -> Self {
         let origins = Origins::default();
         Self {
             workers: vec![(Decoder::new(origins.clone()).keeping(detail), Block::default())],
             origins,
+            options,
             detail,
         }
     }
 
-    /// Decodes what follows the last line end. The error says that it is half a record.
-    pub fn last_line(&mut self, lines: &dyn Lines, defaults: &Defaults) -> Result<Batch, String> {
+    /// Decodes what follows the last line end, unless it is half a record.
+    pub fn last_line(&mut self, lines: &dyn Lines, defaults: &Defaults) -> Option<Batch> {
         let batch = self.workers[0].0.decode(lines.unfinished(), defaults);
-        if batch.events.is_empty() && batch.examples.iter().any(|line| line.reason == CUT_SHORT) {
-            return Err("the last line is unfinished and was left out".to_owned());
-        }
-        Ok(batch)
+        let is_half = batch.events.is_empty() && batch.examples.iter().any(|line| line.reason == CUT_SHORT);
+        (!is_half).then_some(batch)
     }
 
-    /// [`Self::run`] for an input that will not grow. Gives what the user should know about it.
+    pub fn tool_file(&self, kind: Kind, defaults: &Defaults, file: &File) -> ToolFile {
+        let written = file.metadata().ok().filter(Metadata::is_file);
+        let written = written.map_or_else(Timestamp::now, |it| Timestamp::from_seconds(it.mtime() as f64));
+        ToolFile::new(
+            kind,
+            FileFacts { path: Arc::clone(&defaults.path), written, options: self.options.clone() },
+        )
+    }
+
+    /// Reads an input that will not grow, and comes from `file`. Gives what the user should know about it.
     pub fn run_to_the_end(
         &mut self,
-        lines: &mut dyn Lines,
+        input: Input<'_>,
+        (file, is_dry): (&File, &mut dyn FnMut() -> bool),
         defaults: &Defaults,
         take: &mut Take<'_>,
     ) -> io::Result<Option<String>> {
-        self.run(lines, defaults, take)?;
-        Ok(self.last_line(lines, defaults).map(take).err().or_else(|| lines.caveat()))
+        match input {
+            Input::Jsonl(mut lines) => {
+                self.run(&mut lines, defaults, take)?;
+                Ok(self.last_line(&lines, defaults).map(take).is_none().then(|| UNFINISHED_LINE.to_owned()))
+            }
+            Input::Other(import) => import.read(&mut self.workers[0].0, defaults, take),
+            Input::Tool(kind, mut text) => {
+                self.tool_file(kind, defaults, file).read_all(&mut text, is_dry, take)
+            }
+        }
     }
 
     /// Reads all whole lines. Threads are only started once there has been enough to share.

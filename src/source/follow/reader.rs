@@ -1,18 +1,22 @@
 //! What all the files of one source share: the decoders, the outlet, and what has been read.
 
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use rustix::process::{Resource, getrlimit};
 
+use super::names::plain_path;
 use super::outlet::Outlet;
 use super::pump::Pump;
-use crate::format::bundle::Failure;
+use super::repeats::Repeats;
+use crate::format::bundle::OomDump;
 use crate::format::decode::{Batch, Detail};
 use crate::format::input::EXPECTED;
-use crate::model::{Event, Origin, Pool, SessionId, SkippedLine, Timestamp};
+use crate::format::tools::ImportOptions;
+use crate::model::{Event, Origin, SeriesKey, SessionId, SkippedLine, Timestamp};
 
 /// A bundle is written within this time of the OOM event that it is about.
 const BUNDLE_DELAY: Duration = Duration::from_secs(10);
@@ -75,23 +79,31 @@ pub struct Reader {
     pub age: Age,
     /// How many more files may be kept open between reads.
     pub spare_descriptors: usize,
+    pub started: SystemTime,
+    pub repeats: Repeats,
     pub copies: Copies,
-    pub failures: Failures,
+    pub failures: ReadFailures,
     pub overlaps: Overlaps,
+    /// Whether a search has found a sink, a bundle or telemetry. Other tools' files beside those are left alone.
+    pub has_found_telemetry: bool,
 }
 
 impl Reader {
-    pub fn new(outlet: Outlet, age: Age, detail: Detail) -> Self {
+    pub fn new(mut outlet: Outlet, age: Age, detail: Detail, options: &ImportOptions) -> Self {
+        outlet.limit = options.limit;
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let spare_descriptors = if age == Age::Final { 0 } else { (limit / 8).min(64) as usize };
         Self {
-            pump: Pump::new(detail),
+            pump: Pump::new(detail, options.clone()),
             outlet,
             age,
             spare_descriptors,
+            started: SystemTime::now(),
+            repeats: Repeats::default(),
             copies: Copies::default(),
-            failures: Failures::default(),
+            failures: ReadFailures::default(),
             overlaps: Overlaps::default(),
+            has_found_telemetry: false,
         }
     }
 }
@@ -99,10 +111,7 @@ impl Reader {
 /// Bundles and exports beside a sink repeat its events. This knows up to when each memory of each
 /// session has been read from them, or that it comes from JSONL, which is read to its end.
 #[derive(Default)]
-pub struct Copies(HashMap<SeriesKey, Timestamp>);
-
-/// Session, rank, pool and device index.
-type SeriesKey = (SessionId, u32, Pool, i32);
+pub struct Copies(HashMap<(SessionId, SeriesKey), Timestamp>);
 
 impl Copies {
     /// What a file of copies that is read now must leave out.
@@ -128,26 +137,36 @@ impl Copies {
         });
     }
 
-    fn key(origin: &Origin) -> SeriesKey {
-        (origin.session.clone(), origin.identity.rank, origin.device.pool, origin.device.id)
+    fn key(origin: &Origin) -> (SessionId, SeriesKey) {
+        (origin.session.clone(), SeriesKey::of(origin))
     }
 }
 
 /// The OOM bundles that were found, by session, which explain the OOM events of its sink.
 #[derive(Default)]
-pub struct Failures(HashMap<String, Vec<Failure>>);
+pub struct ReadFailures {
+    by_session: HashMap<String, Vec<OomDump>>,
+    /// The folders of the bundles whose OOM has been passed on as an event.
+    told: HashSet<String>,
+}
 
-impl Failures {
-    pub fn add(&mut self, session: &str, failure: Failure) {
-        self.0.entry(session.to_owned()).or_default().push(failure);
+impl ReadFailures {
+    pub fn add(&mut self, session: &str, failure: OomDump) {
+        self.by_session.entry(session.to_owned()).or_default().push(failure);
     }
 
-    pub fn explain(&self, events: &mut [Event]) {
-        if self.0.is_empty() {
+    /// The bundle's OOM as an event that follows `last`, unless a file has given one for it.
+    pub fn untold(&mut self, failure: &OomDump, last: &Event) -> Option<Event> {
+        failure.event_after(last).filter(|_| self.told.insert(failure.folder().to_owned()))
+    }
+
+    pub fn explain(&mut self, events: &mut [Event]) {
+        if self.by_session.is_empty() {
             return;
         }
         for event in events.iter_mut().filter(|event| event.is_oom()) {
-            let failures = event.origin.session.name().and_then(|id| self.0.get(id)).into_iter().flatten();
+            let failures =
+                event.origin.session.name().and_then(|id| self.by_session.get(id)).into_iter().flatten();
             let timed =
                 failures.filter_map(|failure| Some((failure.written?.0.abs_diff(event.time.0), failure)));
             let nearest = timed.min_by_key(|(apart, _)| *apart);
@@ -155,6 +174,7 @@ impl Failures {
                 nearest.filter(|(apart, _)| Duration::from_nanos(*apart) < BUNDLE_DELAY)
             {
                 failure.explain(event);
+                self.told.insert(failure.folder().to_owned());
             }
         }
     }
@@ -172,7 +192,7 @@ struct Stretch {
 }
 
 impl Overlaps {
-    /// Two segments overlap only when the clock was set back, which is no cause for a warning.
+    /// Two segments of one sink overlap only when the clock was set back, which is no cause for a warning.
     pub fn check(&mut self, events: &[Event], path: &Arc<str>, is_segment: bool, outlet: &mut Outlet) {
         if self.0.len() > crate::store::MAX_SERIES {
             self.0.clear();
@@ -180,11 +200,20 @@ impl Overlaps {
         for event in events.first().into_iter().chain(events.last()) {
             let new = || Stretch { path: Arc::clone(path), is_segment, first: event.time, last: event.time };
             let known = self.0.entry(Arc::clone(&event.origin)).or_insert_with(new);
-            if known.path == *path || known.is_segment && is_segment {
+            let (earlier, later) = (Path::new(&*known.path), Path::new(&**path));
+            let are_segments = known.is_segment && is_segment;
+            let in_one_sink =
+                || earlier.parent() == later.parent() && plain_path(earlier) != plain_path(later);
+            if known.path == *path || are_segments && in_one_sink() {
+                known.path = Arc::clone(path);
                 (known.first, known.last) = (known.first.min(event.time), known.last.max(event.time));
             } else if event.time == known.first || (known.first..known.last).contains(&event.time) {
                 let why = "they hold the same part of one session, which counts twice; give only one";
-                outlet.problem(&format!("{} and {path}", known.path), Some(why));
+                // One warning is enough for a copy of a whole sink.
+                let sinks =
+                    earlier.parent().zip(later.parent()).filter(|(one, other)| are_segments && one != other);
+                let (one, other) = sinks.unwrap_or((earlier, later));
+                outlet.problem(&format!("{} and {}", one.display(), other.display()), Some(why));
             } else if event.time > known.last {
                 *known = new();
             }

@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 
 use foldhash::HashSet;
 
-use super::folder::{Folder, Kind, MAX_PLACES, Search};
+use super::error::FollowError;
+use super::folder::{Folder, FolderKind, Search};
+use super::names::{FileRole, MAX_PLACES, plain_path};
 use super::outlet::Outlet;
 use super::reader::{Age, Reader};
-use super::tail::{Role, Tail};
+use super::tail::Tail;
 use crate::format::input::{EXPECTED, unpacked_name};
 use crate::format::manifest;
 use crate::model::SourceState;
@@ -38,12 +40,12 @@ enum Standing {
     Read(Option<String>),
 }
 
-pub struct Roots {
+pub struct FollowedPaths {
     roots: Vec<Root>,
     search: Search,
 }
 
-impl Roots {
+impl FollowedPaths {
     /// Leaves out a path that another one covers, so that nothing counts twice.
     pub fn new(paths: &[PathBuf]) -> Self {
         let paths: Vec<_> =
@@ -54,7 +56,7 @@ impl Roots {
         for (real, path) in &paths {
             let real = real.as_ref().unwrap_or(path);
             let searched_for = folders.contains(real.as_path())
-                || real.extension().is_some_and(|extension| extension == "jsonl");
+                || plain_path(real).extension().is_some_and(|extension| extension == "jsonl");
             let inside = searched_for && real.ancestors().skip(1).any(|above| folders.contains(above));
             if !inside && given.insert(real.clone()) {
                 roots.push(Root { path: path.clone(), found: find(path) });
@@ -63,10 +65,11 @@ impl Roots {
         Self { roots, search: Search { covered: given, ..Search::default() } }
     }
 
-    pub fn all_exist(&self) -> Result<(), String> {
+    pub fn all_exist(&self) -> Result<(), FollowError> {
         self.roots.iter().try_for_each(|root| match &root.found {
             Found::Nothing(error) => {
-                Err(format!("cannot open {}: {error}; check the path", root.path.display()))
+                let cause = io::Error::new(error.kind(), error.to_string());
+                Err(FollowError::CannotOpen { path: root.path.clone(), cause })
             }
             _ => Ok(()),
         })
@@ -95,8 +98,15 @@ impl Roots {
         watched
     }
 
-    /// Reads what is new: everywhere, or only at the paths that have `changed`.
-    pub fn pass(&mut self, reader: &mut Reader, changed: Option<&HashSet<PathBuf>>) {
+    /// The files that have been found.
+    pub fn files(&self) -> Vec<&Path> {
+        let mut files = Vec::new();
+        self.roots.iter().for_each(|root| root.each_file(|tail| files.push(&*tail.path)));
+        files
+    }
+
+    /// Brings the lists of files up to date: everywhere, or only at the paths that have `changed`.
+    pub fn survey(&mut self, reader: &mut Reader, changed: Option<&HashSet<PathBuf>>) {
         let is_due = |root: &Root| changed.is_none_or(|changed| changed.contains(&root.path));
         for root in &mut self.roots {
             if is_due(root) && reader.age == Age::Live {
@@ -107,6 +117,17 @@ impl Roots {
             }
         }
         self.take_stock(&mut reader.outlet);
+    }
+
+    /// Reads what is new: everywhere, or only at the paths that have `changed`.
+    pub fn pass(&mut self, reader: &mut Reader, changed: Option<&HashSet<PathBuf>>) {
+        self.survey(reader, changed);
+        self.read(reader, changed);
+    }
+
+    /// Reads the files that the last survey found.
+    pub fn read(&mut self, reader: &mut Reader, changed: Option<&HashSet<PathBuf>>) {
+        let is_due = |root: &Root| changed.is_none_or(|changed| changed.contains(&root.path));
         if reader.age != Age::Live && self.roots.len() > 1 {
             self.roots.sort_by_cached_key(|root| {
                 let mut first = None;
@@ -129,10 +150,11 @@ impl Roots {
     }
 
     /// After reading once: whether every path was of use. An empty one may stand beside others.
-    pub fn verdict(&self, outlet: &mut Outlet) -> Result<(), String> {
+    pub fn check_all_usable(&self, outlet: &mut Outlet) -> Result<(), FollowError> {
         let any_read = self.roots.iter().any(|root| matches!(root.standing(), Standing::Read(_)));
         for root in &self.roots {
             let path = root.path.to_string_lossy();
+            let unusable = |why: String| FollowError::Unusable { name: path.to_string(), why };
             let is_recording = matches!(&root.found, Found::Folder(folder) if folder.holds_a_recording());
             match root.standing() {
                 Standing::Read(None) => {}
@@ -140,8 +162,8 @@ impl Roots {
                 Standing::Blank if any_read || is_recording => {
                     outlet.problem(&path, Some("it holds no records"));
                 }
-                Standing::Blank | Standing::Missing => return Err(format!("{path}: {}", root.emptiness())),
-                Standing::Unusable(why) => return Err(format!("{path}: {why}")),
+                Standing::Blank | Standing::Missing => return Err(unusable(root.emptiness())),
+                Standing::Unusable(why) => return Err(unusable(why)),
             }
         }
         Ok(())
@@ -229,7 +251,7 @@ impl Root {
             any_read |= tail.tally.events > 0 && !tail.tally.fatal;
             if failure.is_none() && !tail.tally.is_blank() {
                 failure = tail.tally.failure().map(|why| match tail.path.strip_prefix(&self.path) {
-                    Ok(inside) if tail.role != Role::Named => format!("{}: {why}", inside.display()),
+                    Ok(inside) if tail.role != FileRole::Named => format!("{}: {why}", inside.display()),
                     _ => why,
                 });
             }
@@ -247,6 +269,7 @@ impl Root {
     fn emptiness(&self) -> String {
         match (&self.found, self.path.read_dir()) {
             (Found::File(tail), _) => tail.tally.failure().unwrap_or_default(),
+            (Found::Folder(folder), _) if let Some(why) = folder.too_deep() => why.to_owned(),
             (_, Ok(_)) => format!("no usable record in this folder or below it; {EXPECTED}"),
             (_, Err(error)) => error.to_string(),
         }
@@ -257,7 +280,7 @@ impl Root {
         match &self.found {
             Found::Nothing(_) => false,
             Found::File(tail) => tail.whole && tail.tally.events > 0 && !tail.tally.fatal,
-            Found::Folder(folder) => folder.kind == Kind::Bundle,
+            Found::Folder(folder) => folder.kind == FolderKind::Bundle,
         }
     }
 }
@@ -275,7 +298,7 @@ pub fn stands_for(path: &Path) -> PathBuf {
 fn find(path: &Path) -> Found {
     match path.metadata() {
         Ok(metadata) if metadata.is_dir() => Found::Folder(Box::new(Folder::new(path.to_owned(), 0))),
-        Ok(_) => Found::File(Box::new(Tail::new(path.to_owned(), Role::Named))),
+        Ok(_) => Found::File(Box::new(Tail::new(path.to_owned(), FileRole::Named))),
         Err(error) => Found::Nothing(error),
     }
 }

@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use super::error::FollowError;
+use super::names::display;
 use super::reader::{Age, Reader, Tally};
 use crate::format::decode::Defaults;
 use crate::format::input::{self, Counted};
@@ -28,13 +30,13 @@ pub fn is_stream(path: &Path) -> bool {
 }
 
 /// Reads the stream to its end.
-pub fn read(path: &Path, reader: &mut Reader) -> Result<(), String> {
-    let name = super::display(path);
+pub fn read(path: &Path, reader: &mut Reader) -> Result<(), FollowError> {
+    let name = display(path);
     let mut tally = Tally::default();
     let outcome = open(path).and_then(|file| read_open(file, &name, &mut tally, reader));
     tally.end(outcome);
     if let Some(why) = tally.failure() {
-        return Err(format!("{name}: {why}"));
+        return Err(FollowError::Unusable { name, why });
     }
     reader.outlet.problem(&name, tally.problem.as_deref());
     Ok(())
@@ -58,17 +60,19 @@ fn open(path: &Path) -> io::Result<File> {
 fn read_open(file: File, name: &str, tally: &mut Tally, reader: &mut Reader) -> io::Result<Option<String>> {
     let outlet = &mut reader.outlet;
     let (following, began) = (reader.age != Age::Final, Timestamp::now().minus(BUFFERED));
-    let pace = Arc::new(Pace::default());
+    let pace = Arc::new(StreamPace::default());
     let status = following.then(|| (outlet.feed.clone(), outlet.name.clone()));
     outlet.total = file
         .metadata()
         .ok()
         .filter(Metadata::is_file)
         .map(|metadata| metadata.len() + outlet.total.unwrap_or(0));
+    let watched = file.try_clone()?;
+    let mut is_dry = || following && poll(&mut [PollFd::new(&watched, PollFlags::IN)], Some(&PAUSE)) == Ok(0);
     let paced = Paced { file, status, pace: Arc::clone(&pace), has_read: false, paused: Duration::ZERO };
-    let mut lines = input::open(Box::new(Counted { inner: paced, count: Arc::clone(&outlet.done) }), name)?;
+    let input = input::open(Box::new(Counted { inner: paced, count: Arc::clone(&outlet.done) }), name)?;
     let mut number = 0;
-    reader.pump.run_to_the_end(lines.as_mut(), &Defaults::new(name), &mut |mut batch| {
+    reader.pump.run_to_the_end(input, (&watched, &mut is_dry), &Defaults::new(name), &mut |mut batch| {
         batch.place_after(&mut number);
         tally.count(&batch);
         let recent = began..Timestamp::now().plus(BUFFERED);
@@ -82,7 +86,7 @@ fn read_open(file: File, name: &str, tally: &mut Tally, reader: &mut Reader) -> 
 }
 
 #[derive(Default)]
-struct Pace {
+struct StreamPace {
     caught_up: AtomicBool,
     live: AtomicBool,
 }
@@ -92,7 +96,7 @@ struct Paced {
     file: File,
     /// Where to say so, while following.
     status: Option<(Feed, String)>,
-    pace: Arc<Pace>,
+    pace: Arc<StreamPace>,
     has_read: bool,
     paused: Duration,
 }

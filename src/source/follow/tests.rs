@@ -10,15 +10,18 @@ use parking_lot::Mutex;
 
 use super::*;
 use crate::format::encode::write_record;
-use crate::model::{Identity, SessionSummary};
 use crate::source::Update;
 use crate::testing::{at, origin, sample};
 
 /// Samples whose allocated MiB are their numbers.
 fn lines(numbers: Range<u64>) -> Vec<u8> {
+    lines_of(0, numbers)
+}
+
+fn lines_of(rank: u32, numbers: Range<u64>) -> Vec<u8> {
     let mut text = Vec::new();
     for number in numbers {
-        write_record(&sample(&origin(0), number as f64, number), &mut text);
+        write_record(&sample(&origin(rank), number as f64, number), &mut text);
         text.push(b'\n');
     }
     text
@@ -64,7 +67,7 @@ impl Disk {
 
 /// A follower whose passes the test makes itself.
 struct Stepped {
-    roots: Roots,
+    roots: FollowedPaths,
     reader: Reader,
     updates: Arc<Mutex<Vec<Update>>>,
 }
@@ -74,7 +77,11 @@ impl Stepped {
         let updates = Arc::new(Mutex::new(Vec::new()));
         let sink = Arc::clone(&updates);
         let outlet = Outlet::new(feed(move |more| sink.lock().extend(more)), "test".to_owned());
-        Self { roots: Roots::new(&[path]), reader: Reader::new(outlet, Age::History, Detail::Whole), updates }
+        Self {
+            roots: FollowedPaths::new(&[path]),
+            reader: Reader::new(outlet, Age::History, Detail::Whole, &ImportOptions::default()),
+            updates,
+        }
     }
 
     fn pass(&mut self) -> Vec<Update> {
@@ -186,11 +193,60 @@ fn a_sink_is_followed_through_rollover_and_pruning() {
 }
 
 #[test]
+fn a_followed_file_is_finished_from_its_compressed_form() {
+    for name in ["log.jsonl", "segment-000001.jsonl"] {
+        let (disk, packed_name) = (Disk::new(), format!("{name}.gz"));
+        let text = [lines(0..5), b"oops\n".to_vec(), lines(5..12)].concat();
+        let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        packed.write_all(&text).unwrap();
+        let packed = packed.finish().unwrap();
+        disk.write(name, &text[..text.len() - lines(10..12).len()]);
+        let mut follower = Stepped::new(disk.path(""));
+        follower.pass();
+        disk.write(&packed_name, &packed[..packed.len() / 3]);
+        for _ in 0..3 {
+            let updates = follower.pass();
+            assert!(
+                updates.iter().all(|update| matches!(update, Update::Warning { text: None, .. })),
+                "{updates:?}"
+            );
+        }
+        disk.write(&packed_name, &packed);
+        fs::remove_file(disk.path(name)).unwrap();
+        follower.expect(10..12);
+    }
+}
+
+#[test]
+fn a_gap_is_told_until_it_is_filled_and_pruning_makes_none() {
+    let disk = Disk::new();
+    let write = |index: u64| disk.write(&format!("segment-{index:06}.jsonl"), &lines(index..index + 1));
+    let warnings = |updates: Vec<Update>| -> Option<Vec<String>> {
+        let texts = updates.into_iter().filter_map(|update| match update {
+            Update::Warning { text, .. } => Some(text),
+            _ => None,
+        });
+        Some(texts.collect::<Vec<_>>())
+            .filter(|texts| !texts.is_empty())
+            .map(|texts| texts.into_iter().flatten().collect())
+    };
+    (1..4).for_each(write);
+    let mut follower = Stepped::new(disk.path(""));
+    follower.expect(1..4);
+    fs::remove_file(disk.path("segment-000002.jsonl")).unwrap();
+    assert_eq!(warnings(follower.pass()), None);
+    write(5);
+    assert!(warnings(follower.pass()).unwrap()[0].contains("segment-000004.jsonl: it is missing"));
+    write(4);
+    assert_eq!(warnings(follower.pass()), Some(Vec::new()));
+}
+
+#[test]
 fn a_crowd_of_ranks_holds_few_descriptors_and_misses_no_rollover() {
     let (disk, ranks) = (Disk::new(), 0..150);
     let write = |segment: u64| {
         for rank in ranks.clone() {
-            disk.append(&format!("{rank}/segment-{segment:06}.jsonl"), &lines(segment..segment + 1));
+            disk.append(&format!("{rank}/segment-{segment:06}.jsonl"), &lines_of(rank, segment..segment + 1));
         }
     };
     write(1);
@@ -242,7 +298,13 @@ fn with_no_notification_new_lines_and_ranks_appear_within_two_seconds() {
     let feed = feed(move |more| {
         more.iter().flat_map(numbers).for_each(|number| sender.send(number).unwrap_or_default());
     });
-    Follow { paths: vec![disk.path("")], manner: Manner::Poll, reading: None }.start(feed.clone());
+    Follow {
+        paths: vec![disk.path("")],
+        options: ImportOptions::default(),
+        manner: Manner::Poll,
+        reading: None,
+    }
+    .start(feed.clone());
     let next = || updates.recv_timeout(Duration::from_secs(30)).unwrap();
     assert_eq!(next(), 0);
     disk.append("rank0/segment-000001.jsonl", &lines(1..2));

@@ -10,7 +10,7 @@ use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use parking_lot::{Condvar, Mutex};
 
 use super::names::role_of;
-use super::roots::Roots;
+use super::roots::FollowedPaths;
 
 /// The time between polls, and the shorter one for a crowd, which gets no notifications.
 const POLL: Duration = Duration::from_secs(1);
@@ -54,7 +54,7 @@ impl Watch {
     }
 
     /// Gives the paths that have changed, or `None` when it is time to look at all of them.
-    pub fn wait(&mut self, roots: &Roots) -> Option<HashSet<PathBuf>> {
+    pub fn wait(&mut self, roots: &FollowedPaths) -> Option<HashSet<PathBuf>> {
         let rested = Instant::now() + (self.pass_began.elapsed() * REST_FACTOR).min(LONGEST_REST);
         let period = if roots.is_crowded() && roots.places() <= GREAT_CROWD { CROWD_POLL } else { POLL };
         if roots.is_crowded() {
@@ -73,7 +73,7 @@ impl Watch {
         None
     }
 
-    fn renew(&mut self, roots: &Roots) {
+    fn renew(&mut self, roots: &FollowedPaths) {
         if std::mem::take(&mut self.wanted) {
             let news = Arc::clone(&self.news);
             // By default the reader's own `open` would wake it again.

@@ -6,18 +6,21 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::PATIENCE;
-use super::channel::{Channel, Stamp};
+use super::channel::{Channel, SampleContext};
 use crate::collect::process::Held;
-use crate::collect::worker::Worker;
-use crate::collect::{Collector, Measured, host};
+use crate::collect::worker::{Call, Worker};
+use crate::collect::{Collector, CollectorError, Measured, host};
 use crate::model::{Device, Event, Timestamp};
 use crate::source::backoff;
 
-type Answer = (Timestamp, Result<Vec<Measured>, String>);
+/// How long a driver may take to answer before it is reported as hanging.
+pub const DRIVER_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub struct Card {
-    worker: Worker<Instant, Answer>,
+type TimedReading = (Timestamp, Result<Vec<Measured>, CollectorError>);
+pub type CardCall = Call<Instant, TimedReading>;
+
+pub struct CardSampler {
+    worker: Worker<Instant, TimedReading>,
     /// As the collector last named them, which it does before a reading that may hang.
     devices: Arc<Mutex<Vec<Device>>>,
     /// The ids that it had when it was found.
@@ -28,12 +31,12 @@ pub struct Card {
     only: Vec<i32>,
     /// When the call that is out was made.
     asked: Option<Instant>,
-    run: Progress,
+    run: SessionProgress,
 }
 
 /// What starts anew with each session.
 #[derive(Default)]
-struct Progress {
+struct SessionProgress {
     /// By id, each with whether it has ever been measured.
     channels: BTreeMap<i32, (Channel, bool)>,
     failures: u32,
@@ -42,7 +45,7 @@ struct Progress {
     has_reported: bool,
 }
 
-impl Card {
+impl CardSampler {
     /// `wanted` is `--device`. A card's index stands for all of its slices.
     pub fn spawn(mut collector: Box<dyn Collector>, offset: i32, wanted: &[i32]) -> Self {
         let ids: Vec<_> = collector.devices().iter().map(|device| device.id + offset).collect();
@@ -57,45 +60,60 @@ impl Card {
         });
         let is_whole = matches!(ids[..], [id] if wanted.contains(&id));
         let only = if is_whole { Vec::new() } else { wanted.to_vec() };
-        Self { worker, devices, ids, offset, only, asked: None, run: Progress::default() }
+        Self { worker, devices, ids, offset, only, asked: None, run: SessionProgress::default() }
     }
 
     /// Forgets the previous session, and any answer that came too late for it.
     pub fn restart(&mut self) {
-        self.run = Progress::default();
+        self.run = SessionProgress::default();
         if self.worker.answer(Instant::now()).is_some() {
             self.asked = None;
         }
     }
 
-    pub fn ask(&mut self, tick: Instant) {
+    /// Gives the call to make, unless one is out. [`Self::wake`] has the card's own thread make it.
+    pub fn ask(&mut self, tick: Instant) -> Option<CardCall> {
         // Ticks jitter, and a retry should not miss its own by a hair.
-        let is_resting = self.run.retry_at.is_some_and(|at| tick + Duration::from_millis(20) < at);
-        if !is_resting && self.worker.ask(tick) {
-            self.asked = Some(tick);
-        }
+        let is_backing_off = self.run.retry_at.is_some_and(|at| tick + Duration::from_millis(20) < at);
+        (!is_backing_off).then(|| self.worker.prepare(tick))?.inspect(|_| self.asked = Some(tick))
+    }
+
+    pub fn wake(&self) {
+        self.worker.wake();
     }
 
     /// Takes its answer. Only a call of this very tick is waited for.
-    pub fn collect(&mut self, tick: Instant, deadline: Instant, stamp: &Stamp, events: &mut Vec<Event>) {
+    pub fn collect(
+        &mut self,
+        tick: Instant,
+        deadline: Instant,
+        context: &SampleContext,
+        events: &mut Vec<Event>,
+    ) {
         let Some(asked) = self.asked else { return };
         let Some((time, result)) = self.worker.answer(if asked == tick { deadline } else { tick }) else {
             // A card that has answered before gets longer: it may only be slow.
-            let patience = if self.run.has_reported { PATIENCE.max(stamp.interval) * 2 } else { PATIENCE };
-            if asked.elapsed() >= patience {
-                self.fail(stamp, "the driver does not answer: the card may be hung; see dmesg", None, events);
+            let timeout =
+                if self.run.has_reported { DRIVER_TIMEOUT.max(context.interval) * 2 } else { DRIVER_TIMEOUT };
+            if asked.elapsed() >= timeout {
+                self.fail(
+                    context,
+                    "the driver does not answer: the card may be hung; see dmesg",
+                    None,
+                    events,
+                );
             }
             return;
         };
         self.asked = None;
         match result {
-            Ok(all) => self.deliver(stamp, time, all, events),
+            Ok(all) => self.deliver(context, time, all, events),
             Err(why) => {
                 self.run.failures += 1;
                 let delay = backoff(self.run.failures);
                 self.run.retry_at = Some(asked + delay);
                 self.run.held.clear();
-                self.fail(stamp, &why, Some(delay), events);
+                self.fail(context, &why.to_string(), Some(delay), events);
             }
         }
     }
@@ -119,7 +137,13 @@ impl Card {
         self.run.failures == 0 && self.shown().any(|device| device.limit_source.as_deref() == Some(host::RAM))
     }
 
-    fn deliver(&mut self, stamp: &Stamp, time: Timestamp, mut all: Vec<Measured>, events: &mut Vec<Event>) {
+    fn deliver(
+        &mut self,
+        context: &SampleContext,
+        time: Timestamp,
+        mut all: Vec<Measured>,
+        events: &mut Vec<Event>,
+    ) {
         all.retain_mut(|measured| self.place(&mut measured.device));
         let run = &mut self.run;
         (run.failures, run.retry_at, run.has_reported) = (0, None, true);
@@ -132,7 +156,7 @@ impl Card {
                 label: label.clone(),
             }));
             let (channel, was_measured) = run.channels.entry(device_id).or_default();
-            channel.deliver(stamp, time, measured, events);
+            channel.deliver(context, time, measured, events);
             *was_measured = true;
         }
         for (id, (channel, was_measured)) in &mut run.channels {
@@ -142,12 +166,12 @@ impl Card {
         }
     }
 
-    fn fail(&mut self, stamp: &Stamp, why: &str, retry: Option<Duration>, events: &mut Vec<Event>) {
+    fn fail(&mut self, context: &SampleContext, why: &str, retry: Option<Duration>, events: &mut Vec<Event>) {
         self.run.has_reported = true;
         let mut devices = self.devices.lock().clone();
         devices.retain_mut(|device| self.place(device));
         for device in devices {
-            self.run.channels.entry(device.id).or_default().0.fail(stamp, &device, why, retry, events);
+            self.run.channels.entry(device.id).or_default().0.fail(context, &device, why, retry, events);
         }
     }
 

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::json;
-
 use crate::collect::Measured;
-use crate::model::{Device, Event, EventKind, Extras, Health, Origin, Pool, SessionSummary, Timestamp};
+use crate::model::{
+    Body, Device, Event, EventKind, Extras, Health, HealthChange, Origin, SessionSummary, Timestamp,
+};
 
 /// What every event of a run has in common.
-pub struct Stamp {
+pub struct SampleContext {
     pub session: SessionSummary,
     pub interval: Duration,
 }
@@ -21,6 +21,8 @@ pub struct Channel {
     error: Option<String>,
     failures: u64,
     allocated: Option<u64>,
+    /// Those of the last sample. Samples share them until they change.
+    extras: Option<Arc<Extras>>,
 }
 
 impl Channel {
@@ -29,8 +31,14 @@ impl Channel {
         self.origin.as_ref().map(|origin| &origin.device)
     }
 
-    pub fn deliver(&mut self, stamp: &Stamp, time: Timestamp, measured: &Measured, events: &mut Vec<Event>) {
-        let origin = self.origin(stamp, &measured.device);
+    pub fn deliver(
+        &mut self,
+        context: &SampleContext,
+        time: Timestamp,
+        measured: &Measured,
+        events: &mut Vec<Event>,
+    ) {
+        let origin = self.origin(context, &measured.device);
         match &measured.fault {
             Some((health, why)) => self.degrade(time, &origin, *health, why, None, events),
             None => self.recover(time, &origin, events),
@@ -39,40 +47,45 @@ impl Channel {
             return;
         }
         let kind =
-            if measured.device.pool == Pool::Device { EventKind::Sample } else { EventKind::LimitSample };
+            if measured.device.memory.is_tracked() { EventKind::Sample } else { EventKind::LimitSample };
         let mut sample = Event::new(time, kind, origin).with_reading(measured.reading);
         let allocated = measured.reading.allocated.map(|size| size.0);
         let before = std::mem::replace(&mut self.allocated, allocated);
         sample.change = allocated.zip(before).and_then(|(now, before)| now.checked_signed_diff(before));
-        sample.extras = (measured.extras != Extras::default()).then(|| Arc::new(measured.extras));
+        if self.extras.as_deref().copied().unwrap_or_default() != measured.extras {
+            self.extras = (measured.extras != Extras::default()).then(|| Arc::new(measured.extras));
+        }
+        sample.extras.clone_from(&self.extras);
         events.push(sample);
     }
 
     /// Notes that nothing could be measured. `retry` is the time until the next attempt.
     pub fn fail(
         &mut self,
-        stamp: &Stamp,
+        context: &SampleContext,
         device: &Device,
         why: &str,
         retry: Option<Duration>,
         events: &mut Vec<Event>,
     ) {
-        let origin = self.origin.clone().unwrap_or_else(|| self.origin(stamp, device));
+        let origin = self.origin.clone().unwrap_or_else(|| self.origin(context, device));
         self.degrade(Timestamp::now(), &origin, Health::Unhealthy, why, retry, events);
     }
 
     /// Ends a failure, if there was one.
     pub fn recover(&mut self, time: Timestamp, origin: &Arc<Origin>, events: &mut Vec<Event>) {
         let Some(error) = self.error.take() else { return };
-        let metadata = json!({
-            "collector_transition": "recovered",
-            "collector_health_status": Health::Healthy,
-            "collector_recovered_from": std::mem::take(&mut self.health),
-            "collector_previous_error": error,
-            "collector_previous_failure_count": std::mem::take(&mut self.failures),
-        });
+        let change = HealthChange {
+            health: Health::Healthy,
+            before: Some(std::mem::take(&mut self.health)),
+            error: Some(error),
+            failures: Some(std::mem::take(&mut self.failures)),
+            retry: None,
+        };
         let event = Event::new(time, EventKind::CollectorRecovered, Arc::clone(origin));
-        events.push(event.with_context("The collector has recovered").with_metadata(&metadata));
+        events.push(
+            event.with_context("The collector has recovered").with_body(Body::Health(Arc::new(change))),
+        );
     }
 
     /// Notes that the device no longer exists. One that was only ever a failure leaves no trace.
@@ -100,21 +113,14 @@ impl Channel {
         if before == health {
             return;
         }
-        let metadata = json!({
-            "collector_transition": "degraded",
-            "collector_health_status": health,
-            "collector_degraded_from": before,
-            "collector_degradation_reason": why,
-            "collector_last_error": why,
-            "collector_consecutive_failures": self.failures,
-            "collector_retry_delay_s": retry.map(|retry| retry.as_secs_f64()),
-        });
+        let (error, failures) = (self.error.clone(), Some(self.failures));
+        let change = HealthChange { health, before: Some(before), error, failures, retry };
         let event = Event::new(time, EventKind::CollectorDegraded, Arc::clone(origin));
-        events.push(event.with_context(why).with_metadata(&metadata));
+        events.push(event.with_context(why).with_body(Body::Health(Arc::new(change))));
     }
 
     /// One origin serves for as long as the device stays the same.
-    fn origin(&mut self, stamp: &Stamp, device: &Device) -> Arc<Origin> {
+    fn origin(&mut self, context: &SampleContext, device: &Device) -> Arc<Origin> {
         self.origin.take_if(|origin| origin.device != *device);
         let make = || {
             let collector = match device.backend.as_str() {
@@ -122,10 +128,10 @@ impl Channel {
                 other => other,
             };
             Arc::new(Origin::new(
-                &stamp.session,
+                &context.session,
                 device.clone(),
                 &format!("stormlog_tui.{collector}"),
-                stamp.interval,
+                context.interval,
             ))
         };
         Arc::clone(self.origin.get_or_insert_with(make))

@@ -5,13 +5,17 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::cards::Card;
-use super::channel::Stamp;
-use crate::collect::{Collector, Measured};
+use super::cards::CardSampler;
+use super::channel::SampleContext;
+use crate::collect::{Collector, CollectorError, Measured};
 use crate::model::{Bytes, Device, Event, Identity, Reading, SessionSummary, Timestamp};
 
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("lost")]
+struct Lost;
+
 /// The ids that it gives, or why it fails.
-type Script = Arc<Mutex<Result<Vec<i32>, String>>>;
+type Script = Arc<Mutex<Result<Vec<i32>, Lost>>>;
 
 /// Tells of each tick on which it is read.
 struct Scripted(Script, mpsc::Sender<Instant>);
@@ -21,7 +25,7 @@ impl Collector for Scripted {
         vec![Device::default()]
     }
 
-    fn read(&mut self, tick: Instant) -> Result<Vec<Measured>, String> {
+    fn read(&mut self, tick: Instant) -> Result<Vec<Measured>, CollectorError> {
         self.1.send(tick).unwrap();
         let reading = Reading { used: Some(Bytes::gib(1)), ..Reading::default() };
         let measured =
@@ -31,7 +35,7 @@ impl Collector for Scripted {
 }
 
 struct Bench {
-    card: Card,
+    card: CardSampler,
     script: Script,
     reads: mpsc::Receiver<Instant>,
     began: Instant,
@@ -40,18 +44,20 @@ struct Bench {
 impl Bench {
     fn new() -> Self {
         let (script, (sender, reads)) = (Arc::new(Mutex::new(Ok(vec![0]))), mpsc::channel());
-        let card = Card::spawn(Box::new(Scripted(Arc::clone(&script), sender)), 0, &[]);
+        let card = CardSampler::spawn(Box::new(Scripted(Arc::clone(&script), sender)), 0, &[]);
         Self { card, script, reads, began: Instant::now() }
     }
 
     /// Ticks once a second, and gives each event's device and type.
-    fn run(&mut self, answer: Result<&[i32], &str>, seconds: std::ops::Range<u64>) -> Vec<String> {
-        *self.script.lock() = answer.map(<[_]>::to_vec).map_err(str::to_owned);
+    fn run(&mut self, answer: Result<&[i32], Lost>, seconds: std::ops::Range<u64>) -> Vec<String> {
+        *self.script.lock() = answer.map(<[_]>::to_vec);
         let session = SessionSummary::begin("node", 1, Identity::default(), Timestamp(0));
-        let (stamp, mut events) = (Stamp { session, interval: Duration::from_secs(1) }, Vec::<Event>::new());
+        let (context, mut events) =
+            (SampleContext { session, interval: Duration::from_secs(1) }, Vec::<Event>::new());
         for tick in seconds.map(|second| self.began + Duration::from_secs(second)) {
             self.card.ask(tick);
-            self.card.collect(tick, Instant::now() + Duration::from_secs(20), &stamp, &mut events);
+            self.card.wake();
+            self.card.collect(tick, Instant::now() + Duration::from_secs(20), &context, &mut events);
         }
         events.iter().map(|event| format!("{} {}", event.origin.device.id, event.event_type())).collect()
     }
@@ -64,17 +70,17 @@ impl Bench {
 #[test]
 fn a_failing_collector_is_reported_once_and_retried_ever_more_slowly() {
     let mut bench = Bench::new();
-    assert_eq!(bench.run(Err("lost"), 0..100), ["0 collector_degraded"]);
+    assert_eq!(bench.run(Err(Lost), 0..100), ["0 collector_degraded"]);
     assert_eq!(bench.reads(), [0, 1, 3, 7, 15, 31, 61, 91]);
     assert_eq!(bench.run(Ok(&[0]), 100..123), ["0 collector_recovered", "0 sample", "0 sample"]);
-    assert_eq!(bench.run(Err("lost"), 123..127), ["0 collector_degraded"]);
+    assert_eq!(bench.run(Err(Lost), 123..127), ["0 collector_degraded"]);
     assert_eq!(bench.reads(), [121, 122, 123, 124, 126], "the wait starts anew");
 }
 
 #[test]
 fn slices_come_and_go_with_the_layout() {
     let mut bench = Bench::new();
-    bench.run(Err("lost"), 0..1);
+    bench.run(Err(Lost), 0..1);
     assert_eq!(bench.run(Ok(&[1000, 1001]), 1..2), ["1000 sample", "1001 sample", "0 collector_recovered"]);
     assert_eq!(bench.run(Ok(&[1000]), 2..4), ["1000 sample", "1001 collector_degraded", "1000 sample"]);
 }

@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 
 use rustix::io::Errno;
 
+use super::error::{ConnectionError, SshError};
 use crate::config::Settings;
 use crate::system::detached;
 
@@ -31,9 +32,9 @@ pub struct Launcher {
 }
 
 impl Launcher {
-    pub fn new(settings: &Settings) -> Result<Self, String> {
+    pub fn new(settings: &Settings) -> Result<Self, SshError> {
         let ssh = shlex::split(&settings.ssh_command).filter(|words| !words.is_empty());
-        let ssh = ssh.ok_or("--ssh-command is not a command; check its quotes")?;
+        let ssh = ssh.ok_or(SshError::Command)?;
         let mut remote = path_word(settings.remote_binary.as_bytes())?;
         remote.extend(
             format!(" record --stdout --relay --interval {}", settings.interval.as_secs_f64()).bytes(),
@@ -47,7 +48,7 @@ impl Launcher {
         }
         for path in &settings.follow {
             if path.as_os_str() == "-" {
-                return Err("with --ssh, --follow takes paths on the hosts, not standard input".to_owned());
+                return Err(SshError::StandardInput);
             }
             remote.extend(b" --follow ");
             remote.extend(path_word(path.as_os_str().as_bytes())?);
@@ -70,37 +71,36 @@ impl Launcher {
     pub fn explain(&self, host: &str, code: Option<i32>, stderr: &str) -> String {
         let is_news = |line: &&str| !line.is_empty() && !line.starts_with("Warning: Permanently added");
         let lines: Vec<_> = stderr.lines().map(str::trim).filter(is_news).collect();
-        let said: String = lines[lines.len().saturating_sub(3)..].join(" ").chars().take(400).collect();
-        let (said, ssh, binary) = (said.trim_end_matches('.'), &self.ssh[0], &self.binary);
+        let stderr_tail: String =
+            lines[lines.len().saturating_sub(3)..].join(" ").chars().take(400).collect();
+        let (stderr_tail, ssh, binary) = (stderr_tail.trim_end_matches('.'), &self.ssh[0], &self.binary);
         match code {
-            _ if said.starts_with("setsid:") => self.cannot_start(said.rsplit(": ").next().unwrap_or(said)),
-            _ if code == Some(127) || said.ends_with("Command not found") => format!(
+            _ if stderr_tail.starts_with("setsid:") => {
+                self.cannot_start(&io::Error::other(stderr_tail.rsplit(": ").next().unwrap_or(stderr_tail)))
+            }
+            _ if code == Some(127) || stderr_tail.ends_with("Command not found") => format!(
                 "{binary} was not found there; install it (copy the binary, or pip install its wheel), or point to it with --remote-binary PATH"
             ),
-            Some(64) => super::note::OTHER_VERSION.to_owned(),
-            Some(255) if said.contains("Host key verification failed") => {
-                format!("{said}; check its key once with `{ssh} {host}`")
+            Some(64) => ConnectionError::OtherVersion.to_string(),
+            Some(255) if stderr_tail.contains("Host key verification failed") => {
+                format!("{stderr_tail}; check its key once with `{ssh} {host}`")
             }
-            Some(255) if said.contains("Permission denied") => {
-                format!("{said}; nothing is asked here, so load a key with ssh-add")
+            Some(255) if stderr_tail.contains("Permission denied") => {
+                format!("{stderr_tail}; nothing is asked here, so load a key with ssh-add")
             }
-            _ if said.is_empty() => "the connection was closed".to_owned(),
-            _ => said.to_owned(),
+            _ if stderr_tail.is_empty() => "the connection was closed".to_owned(),
+            _ => stderr_tail.to_owned(),
         }
     }
 
-    pub fn cannot_start(&self, why: &str) -> String {
-        let is = |errno: Errno| why.ends_with(&io::Error::from(errno).to_string());
-        let way_out = if is(Errno::MFILE) {
-            "raise `ulimit -n`, or watch fewer hosts"
-        } else if is(Errno::AGAIN) {
-            "raise `ulimit -u`, or watch fewer hosts"
-        } else if is(Errno::NFILE) || is(Errno::NOMEM) {
-            "watch fewer hosts"
-        } else {
-            "install OpenSSH's client, or name it with --ssh-command"
+    pub fn cannot_start(&self, error: &io::Error) -> String {
+        let way_out = match Errno::from_io_error(error) {
+            Some(Errno::MFILE) => "raise `ulimit -n`, or watch fewer hosts",
+            Some(Errno::AGAIN) => "raise `ulimit -u`, or watch fewer hosts",
+            Some(Errno::NFILE | Errno::NOMEM) => "watch fewer hosts",
+            _ => "install OpenSSH's client, or name it with --ssh-command",
         };
-        format!("cannot start {}: {why}; {way_out}", self.ssh[0])
+        format!("cannot start {}: {error}; {way_out}", self.ssh[0])
     }
 }
 
@@ -113,13 +113,13 @@ fn destination(host: &str) -> String {
 }
 
 /// A path as one word of the host's shell, and never an option. Only a leading `~/` is expanded.
-fn path_word(path: &[u8]) -> Result<Vec<u8>, String> {
+fn path_word(path: &[u8]) -> Result<Vec<u8>, SshError> {
     let (start, rest): (&[u8], _) = match path {
         [b'~', b'/', rest @ ..] => (b"~/", rest),
         [b'-', ..] => (b"./", path),
         _ => (b"", path),
     };
-    let quoted = shlex::bytes::try_quote(rest).map_err(|_| "a path for the hosts holds a NUL byte")?;
+    let quoted = shlex::bytes::try_quote(rest).map_err(|_| SshError::NulInPath)?;
     Ok([start, &quoted].concat())
 }
 

@@ -1,25 +1,25 @@
 //! `--ssh`'s list: names, ranges such as `node[01-16]`, and `@file`.
 
-use std::io::Read;
+use super::error::{HostError, SshError};
+use crate::format::input::read_text;
 
 /// Each host costs a process, a thread and two descriptors here.
 const MOST_HOSTS: usize = 1024;
-const LARGEST_FILE: u64 = 1 << 20;
+const TOO_MANY: HostError = HostError::TooMany { most: MOST_HOSTS };
+const MAX_FILE_MIB: u64 = 1;
 const LONGEST_NAME: usize = 255;
 
 /// The hosts in the order given, each once.
-pub fn parse(list: &str) -> Result<Vec<String>, String> {
+pub fn parse(list: &str) -> Result<Vec<String>, SshError> {
     let mut hosts = Vec::new();
     for item in items(list) {
         match item.strip_prefix('@') {
             Some(path) => add_file(path, &mut hosts)?,
-            None => add(item, &mut hosts).map_err(|why| format!("--ssh: {why}"))?,
+            None => add(item, &mut hosts).map_err(SshError::Host)?,
         }
     }
     if hosts.is_empty() {
-        return Err(
-            "--ssh names no host\n  write, for example, --ssh 'gpu1,node[01-16],@hosts.txt'".to_owned()
-        );
+        return Err(SshError::NoHost);
     }
     Ok(hosts)
 }
@@ -35,50 +35,43 @@ fn items(list: &str) -> impl Iterator<Item = &str> {
 }
 
 /// The first word of each line, which also reads an MPI host file.
-fn add_file(path: &str, hosts: &mut Vec<String>) -> Result<(), String> {
+fn add_file(path: &str, hosts: &mut Vec<String>) -> Result<(), SshError> {
     let in_home = path.strip_prefix("~/").zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
-    let mut text = String::new();
-    std::fs::File::open(in_home.unwrap_or_else(|| path.into()))
-        .and_then(|file| file.take(LARGEST_FILE + 1).read_to_string(&mut text))
-        .map_err(|error| format!("--ssh: cannot read the host file {path}: {error}"))?;
-    if text.len() as u64 > LARGEST_FILE {
-        return Err(format!("--ssh: {path} is over 1 MiB, which no list of hosts is"));
-    }
-    for (index, line) in
-        text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r')).enumerate()
-    {
+    let text = read_text(&in_home.unwrap_or_else(|| path.into()), MAX_FILE_MIB)
+        .map_err(|cause| SshError::Unreadable { path: path.to_owned(), cause })?;
+    for (index, line) in text.lines().flat_map(|line| line.split('\r')).enumerate() {
         let line = line.split('#').next().unwrap_or_default();
         let names = items(line).filter_map(|item| item.split_whitespace().next());
         for name in names {
-            add(name, hosts).map_err(|why| format!("{path}:{}: {why}", index + 1))?;
+            add(name, hosts).map_err(|cause| SshError::HostInFile {
+                path: path.to_owned(),
+                line: index + 1,
+                cause,
+            })?;
         }
     }
     Ok(())
 }
 
-fn add(pattern: &str, hosts: &mut Vec<String>) -> Result<(), String> {
+fn add(pattern: &str, hosts: &mut Vec<String>) -> Result<(), HostError> {
     for host in expand(pattern)? {
         let allowed = |character: char| character.is_alphanumeric() || "._-@:%+/[]".contains(character);
         let is_option = host.split(['@', '/']).any(|part| part.starts_with('-'));
         let is_unbalanced = host.contains(['[', ']']) && !host.contains(':');
         if !host.chars().all(allowed) || is_option || is_unbalanced || host.ends_with('@') {
-            return Err(format!("`{host}` is not a host name\n  options for ssh go in --ssh-command"));
+            return Err(HostError::NotAName(host));
         }
         if !hosts.contains(&host) {
             hosts.push(host);
         }
     }
-    if hosts.len() > MOST_HOSTS { Err(too_many()) } else { Ok(()) }
-}
-
-fn too_many() -> String {
-    format!("that is more than {MOST_HOSTS} hosts\n  watch so many through --prometheus or a shared folder")
+    if hosts.len() > MOST_HOSTS { Err(TOO_MANY) } else { Ok(()) }
 }
 
 /// Multiplies out each `[…]`. Brackets around an IPv6 address stay.
-fn expand(pattern: &str) -> Result<Vec<String>, String> {
+fn expand(pattern: &str) -> Result<Vec<String>, HostError> {
     if pattern.len() > LONGEST_NAME * 16 {
-        return Err("a host's name is too long".to_owned());
+        return Err(HostError::TooLong);
     }
     let (mut names, mut rest) = (vec![String::new()], pattern);
     while let Some((before, (inner, after))) =
@@ -86,7 +79,7 @@ fn expand(pattern: &str) -> Result<Vec<String>, String> {
     {
         let choices = if inner.contains(':') { vec![format!("[{inner}]")] } else { numbers(inner)? };
         if names.len() * choices.len() > MOST_HOSTS {
-            return Err(too_many());
+            return Err(TOO_MANY);
         }
         let longer = |name: &String| {
             choices.iter().map(|choice| format!("{name}{before}{choice}")).collect::<Vec<_>>()
@@ -97,15 +90,15 @@ fn expand(pattern: &str) -> Result<Vec<String>, String> {
 }
 
 /// `01-03,7`, each number as wide as the first of its range.
-fn numbers(ranges: &str) -> Result<Vec<String>, String> {
+fn numbers(ranges: &str) -> Result<Vec<String>, HostError> {
     let number = |digits: &str| digits.parse::<u32>().ok().filter(|_| !digits.starts_with('+'));
     let mut numbers = Vec::new();
     for range in ranges.split(',').map(str::trim) {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         let (from, to) = (number(first).zip(number(last)).filter(|(from, to)| from <= to))
-            .ok_or_else(|| format!("`[{ranges}]` is not a range such as [01-16] or [1,3,5-8]"))?;
+            .ok_or_else(|| HostError::NotARange(ranges.to_owned()))?;
         if numbers.len() + (to - from) as usize >= MOST_HOSTS {
-            return Err(too_many());
+            return Err(TOO_MANY);
         }
         numbers.extend((from..=to).map(|number| format!("{number:0width$}", width = first.len())));
     }
@@ -157,7 +150,7 @@ mod tests {
         std::fs::write(&file, "\u{feff}# GPUs\r\na slots=8\r\n\r\n\tb[1-2], c # spare\rd").unwrap();
         assert_eq!(parse(&list).unwrap(), ["z", "a", "b1", "b2", "c", "d"]);
         std::fs::write(&file, "a\n-v\n").unwrap();
-        assert!(parse(&list).unwrap_err().contains(":2: `-v` is not a host name"));
+        assert!(parse(&list).unwrap_err().to_string().contains(":2: `-v` is not a host name"));
     }
 
     proptest! {

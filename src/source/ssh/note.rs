@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::error::ConnectionError;
 use crate::model::{SessionSummary, SkippedLine, SourceState, Timestamp};
 
 /// Begins a note of any version.
@@ -38,13 +39,11 @@ impl Note {
     }
 
     /// `None` if the line is no note, or one that a later release has added to this version.
-    pub fn read(line: &[u8]) -> Result<Option<Self>, String> {
+    pub fn read(line: &[u8]) -> Result<Option<Self>, ConnectionError> {
         let Some(rest) = line.strip_prefix(MARK.as_bytes()) else { return Ok(None) };
         match rest.strip_prefix(VERSION.as_bytes()) {
             Some(json) => Ok(serde_json::from_slice(json).ok()),
-            None => Err(OTHER_VERSION.to_owned()),
+            None => Err(ConnectionError::OtherVersion),
         }
     }
 }
-
-pub const OTHER_VERSION: &str = "its stormlog-tui is another version; install the same one on both";

@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::ledger::{Ledger, Mark};
+use super::error::ConnectionError;
 use super::note::Note;
+use super::positions::{ReadPosition, ReadPositions};
 use crate::format::decode::{Batch, LineStream};
 use crate::model::{
     Bytes, Event, EventKind, Identity, Origin, Pool, SessionId, SessionSummary, SkippedLine, SourceState,
@@ -22,41 +23,41 @@ pub struct Receiver {
     /// Stands for the sampling sessions of all connections. Its host is the name that was typed.
     session: SessionSummary,
     follows: bool,
-    ledger: Arc<Mutex<Ledger>>,
+    positions: Arc<Mutex<ReadPositions>>,
     skew: Skew,
     /// The sampled devices, and whether each has been without figures since a connection ended.
     devices: BTreeMap<(Pool, i32), (Arc<Origin>, bool)>,
     /// Once it has been, what a later connection calls history is news.
     has_been_live: bool,
     skipped: u64,
-    link: Link,
+    link: ConnectionState,
 }
 
 /// What holds for one connection.
-struct Link {
+struct ConnectionState {
     number: u64,
     decoder: LineStream,
     unfinished: Vec<u8>,
     /// The machine's own name, and the id of its sampling session.
     hello: Option<(String, String)>,
-    greeted: bool,
+    has_started: bool,
     in_history: bool,
     state: SourceState,
-    /// For each origin: ours, and its account if it is followed.
+    /// For each origin: ours, and its index in [`ReadPositions`] if it is followed.
     routes: HashMap<Arc<Origin>, (Arc<Origin>, Option<usize>)>,
-    marks: HashMap<usize, Mark>,
+    marks: HashMap<usize, ReadPosition>,
     topics: BTreeSet<String>,
     skipped: u64,
 }
 
-impl Link {
-    fn new(alias: &str, ledger: &Mutex<Ledger>) -> Self {
+impl ConnectionState {
+    fn new(alias: &str, positions: &Mutex<ReadPositions>) -> Self {
         Self {
-            number: ledger.lock().next_connection(),
+            number: positions.lock().next_connection(),
             decoder: LineStream::new(alias),
             unfinished: Vec::new(),
             hello: None,
-            greeted: false,
+            has_started: false,
             in_history: false,
             state: SourceState::Connecting,
             routes: HashMap::new(),
@@ -68,7 +69,7 @@ impl Link {
 }
 
 impl Receiver {
-    pub fn new(alias: &str, follows: bool, ledger: Arc<Mutex<Ledger>>) -> Self {
+    pub fn new(alias: &str, follows: bool, positions: Arc<Mutex<ReadPositions>>) -> Self {
         Self {
             session: SessionSummary::begin(
                 alias,
@@ -77,8 +78,8 @@ impl Receiver {
                 Timestamp::now(),
             ),
             follows,
-            link: Link::new(alias, &ledger),
-            ledger,
+            link: ConnectionState::new(alias, &positions),
+            positions,
             skew: Skew::default(),
             devices: BTreeMap::new(),
             has_been_live: false,
@@ -91,8 +92,8 @@ impl Receiver {
     }
 
     /// Whether the login is over and our program has spoken.
-    pub fn is_greeted(&self) -> bool {
-        self.link.greeted
+    pub fn has_started(&self) -> bool {
+        self.link.has_started
     }
 
     pub fn is_live(&self) -> bool {
@@ -114,11 +115,11 @@ impl Receiver {
     }
 
     /// Takes the next bytes, which arrived at `now`. An error ends the connection.
-    pub fn take(&mut self, bytes: &[u8], now: Timestamp) -> Result<Vec<Update>, String> {
+    pub fn take(&mut self, bytes: &[u8], now: Timestamp) -> Result<Vec<Update>, ConnectionError> {
         let whole = memchr::memrchr(b'\n', bytes).map_or(0, |newline| newline + 1);
         self.link.unfinished.extend(if whole == 0 { bytes } else { &bytes[..whole] });
         if self.link.unfinished.len() as u64 > LONGEST_LINE.0 {
-            return Err(format!("it sent a line of more than {LONGEST_LINE}, which is no record"));
+            return Err(ConnectionError::LineTooLong(LONGEST_LINE));
         }
         let mut updates = Vec::new();
         if whole > 0 {
@@ -142,7 +143,7 @@ impl Receiver {
 
     /// Marks the host as failed and its devices as without figures, ready for the next connection.
     pub fn disconnect(&mut self, why: &str) -> Vec<Update> {
-        let fresh = Link::new(self.alias(), &self.ledger);
+        let fresh = ConnectionState::new(self.alias(), &self.positions);
         let topics = std::mem::replace(&mut self.link, fresh).topics;
         let reason = format!("the connection to {} was lost: {why}", self.alias());
         let newly_lost = self.devices.values_mut().filter_map(|(origin, is_lost)| {
@@ -157,7 +158,7 @@ impl Receiver {
         match note {
             Note::Hello { host, session_id, clock } => {
                 self.skew.measure(clock, now);
-                (self.link.hello, self.link.greeted) = (Some((host, session_id)), true);
+                (self.link.hello, self.link.has_started) = (Some((host, session_id)), true);
                 updates.push(self.skew.warning(self.alias()));
             }
             Note::History(in_history) => self.link.in_history = in_history,
@@ -209,7 +210,7 @@ impl Receiver {
             return;
         }
         let Batch { events: decoded, skipped: count, examples, .. } = self.link.decoder.push(lines);
-        if self.link.greeted {
+        if self.link.has_started {
             self.skip(count, examples, updates);
         }
         let (had_devices, is_plain) =
@@ -225,28 +226,29 @@ impl Receiver {
             updates.push(Update::Events { events, live: !self.link.in_history || self.has_been_live });
         }
         // A key's forced command may be a plain `record --stdout`, which sends no notes.
-        if is_plain && !std::mem::replace(&mut self.link.greeted, true) {
+        if is_plain && !std::mem::replace(&mut self.link.has_started, true) {
             self.enter(SourceState::Live, updates);
         }
     }
 
     fn admit(&mut self, event: Event, events: &mut Vec<Event>) {
-        let (origin, account) = self.route(&event.origin);
-        let time = if let Some(number) = account {
+        let (origin, series_index) = self.route(&event.origin);
+        let time = if let Some(number) = series_index {
             let mark = self.link.marks.entry(number).or_default();
             mark.advance(event.time);
-            let account = &mut self.ledger.lock().accounts[number];
-            if !account.admits(self.link.number, *mark) {
+            let series_index = &mut self.positions.lock().series[number];
+            if !series_index.is_new(self.link.number, *mark) {
                 return;
             }
-            account.skew.apply(event.time)
+            series_index.skew.apply(event.time)
         } else {
             if matches!(event.kind, EventKind::Start | EventKind::Stop) {
                 return;
             }
             let time = self.skew.apply(event.time);
-            let before =
-                self.devices.insert((origin.device.pool, origin.device.id), (Arc::clone(&origin), false));
+            let before = self
+                .devices
+                .insert((origin.device.memory.pool(), origin.device.id), (Arc::clone(&origin), false));
             if before.is_some_and(|(_, was_lost)| was_lost) && event.kind != EventKind::CollectorDegraded {
                 events.push(regained(&origin, time));
             }
@@ -259,16 +261,16 @@ impl Receiver {
         if let Some(route) = self.link.routes.get(theirs) {
             return route.clone();
         }
-        let (mut ours, mut account) = ((**theirs).clone(), None);
+        let (mut ours, mut series_index) = ((**theirs).clone(), None);
         if self.is_sampled(theirs.session.name()) {
             (ours.session, ours.host) =
                 (SessionId::Named(self.session.session_id.as_str().into()), self.alias().to_owned());
         } else {
-            let ((host, skew), mut ledger) = (self.place(&theirs.host), self.ledger.lock());
-            let number = *account.insert(ledger.account(theirs, &host, skew));
-            ours.host.clone_from(&ledger.accounts[number].host);
+            let ((host, skew), mut positions) = (self.place(&theirs.host), self.positions.lock());
+            let number = *series_index.insert(positions.series_index(theirs, &host, skew));
+            ours.host.clone_from(&positions.series[number].host);
         }
-        self.link.routes.entry(Arc::clone(theirs)).or_insert((Arc::new(ours), account)).clone()
+        self.link.routes.entry(Arc::clone(theirs)).or_insert((Arc::new(ours), series_index)).clone()
     }
 
     fn is_sampled(&self, session: Option<&str>) -> bool {

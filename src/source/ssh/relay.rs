@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::note::Note;
 use crate::format::encode::write_record;
 use crate::model::{SessionSummary, SourceState, Timestamp};
-use crate::output::stream::Stream;
+use crate::output::stream::StdoutRecording;
 use crate::source::{Feed, Source, Update};
 
 /// Lets the dashboard tell a quiet host from a lost one, and this end notice a broken connection.
@@ -20,7 +20,7 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 pub fn run(session: SessionSummary, mut sources: Vec<Box<dyn Source>>) {
     let alive = Feed::new(session.clone(), drop);
     let closer = alive.clone();
-    let stream = Stream::new(move || closer.close());
+    let stream = StdoutRecording::new(move || closer.close());
     let closer = alive.clone();
     let write = Arc::new(move |lines: &[u8]| stream.write(lines).unwrap_or_else(|_| closer.close()));
 
@@ -30,7 +30,7 @@ pub fn run(session: SessionSummary, mut sources: Vec<Box<dyn Source>>) {
     Note::Hello { host, session_id, clock: Timestamp::now() }.write(&mut hello);
     write(&hello);
 
-    let sender = Arc::new(Mutex::new(Sender::default()));
+    let sender = Arc::new(Mutex::new(RelayEncoder::default()));
     let (shared, deliver) = (Arc::clone(&sender), Arc::clone(&write));
     let feed = Feed::new(session, move |updates| {
         let mut sender = shared.lock();
@@ -49,14 +49,14 @@ pub fn run(session: SessionSummary, mut sources: Vec<Box<dyn Source>>) {
 }
 
 #[derive(Default)]
-pub(super) struct Sender {
+pub(super) struct RelayEncoder {
     states: BTreeMap<String, SourceState>,
     told: Option<SourceState>,
     failure: Option<String>,
     in_history: bool,
 }
 
-impl Sender {
+impl RelayEncoder {
     pub fn encode(&mut self, updates: Vec<Update>) -> Vec<u8> {
         let mut out = Vec::new();
         for update in updates {
@@ -74,7 +74,11 @@ impl Sender {
                 Update::Skipped { count, examples } => Note::Skipped { count, examples }.write(&mut out),
                 Update::Warning { topic, text } => Note::Warning { topic, text }.write(&mut out),
                 Update::Status(status) => drop(self.states.insert(status.name, status.state)),
-                Update::Processes(_) | Update::Job(_) | Update::Output(_) | Update::Thresholds(_) => {}
+                Update::Writer(..)
+                | Update::Processes(_)
+                | Update::Job(_)
+                | Update::Output(_)
+                | Update::Thresholds(_) => {}
             }
         }
         self.tell_state(&mut out);

@@ -1,17 +1,17 @@
-//! The threshold editor. It docks under the chart, whose lines follow each key.
+//! The threshold editor. The chart stays in view, and its lines follow each key.
 
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use crate::analysis::would_fire;
-use crate::app::{Editor, FIELDS, Target};
+use crate::app::{ClickTarget, Editor, FIELDS};
 use crate::model::text::{self, count};
 use crate::ui::canvas::{Canvas, hanging, take_bottom, take_left, take_top};
 
 pub const HEIGHT: u16 = 8;
 const ROWS: u16 = 4;
-const LABEL: usize = 15;
+const LABEL: usize = 16;
 const COLUMN: u16 = 38;
 
 pub fn draw(canvas: &mut Canvas, area: Rect, editor: &Editor) {
@@ -19,6 +19,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, editor: &Editor) {
     let mut inner = canvas.panel(area, Line::default(), theme.accent);
     scope(canvas, area, editor);
     let message = take_bottom(&mut inner, HEIGHT - 2 - ROWS);
+    take_top(&mut inner, u16::from(area.height > HEIGHT + 1));
     // Too narrow for two columns, it shows the one with the caret.
     let columns = if inner.width >= 60 {
         0..2
@@ -31,7 +32,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, editor: &Editor) {
         for index in (column * usize::from(ROWS)..).take(ROWS.into()) {
             let row = take_top(&mut area, 1);
             canvas.put(row, &field(canvas, editor, index));
-            canvas.hit(row, Target::Field(index));
+            canvas.hit(row, ClickTarget::Field(index));
         }
     }
     let lines = if let Some((index, why)) = &editor.error {
@@ -60,7 +61,7 @@ fn scope(canvas: &mut Canvas, area: Rect, editor: &Editor) {
     let title =
         vec![Span::styled("Thresholds for ", theme.strong), Span::styled(format!("◂ {devices} ▸"), style)];
     canvas.label(area, title.into(), Line::default());
-    canvas.hit(Rect { height: 1, ..area }, Target::Field(FIELDS.len()));
+    canvas.hit(Rect { height: 1, ..area }, ClickTarget::Field(FIELDS.len()));
 }
 
 fn field(canvas: &Canvas, editor: &Editor, index: usize) -> Line<'static> {

@@ -4,23 +4,23 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use super::Drawn;
+use super::shared::ViewEntry;
 use crate::app::{HostRow, List, Mode, Tab, View, host_rows};
+use crate::model::SourceState;
 use crate::model::text::{UNKNOWN, count};
-use crate::model::{Pool, Pressure, SourceState};
 use crate::store::Series;
 use crate::ui::canvas::{Canvas, hanging, inset, last_row, take_bottom, take_top};
-use crate::ui::widgets::table::{Column, Table, longest};
+use crate::ui::widgets::table::{ListTable, TableColumn, longest};
 use crate::ui::widgets::{chart, devices, gauge, headline, heat_map};
 use crate::ui::words;
 
 const LEAST_CHART: u16 = 10;
 
-pub(super) const VIEW: Drawn = Drawn {
+pub(super) const VIEW: ViewEntry = ViewEntry {
     tab: Tab {
         view: View::HOSTS,
         list: List::HOSTS,
-        is_offered: |state, _| state.mode == Mode::Fleet || state.roster.has_many_hosts,
+        is_offered: |state, _| state.mode == Mode::Fleet || state.series_list.has_many_hosts,
     },
     draw,
 };
@@ -28,8 +28,8 @@ pub(super) const VIEW: Drawn = Drawn {
 fn draw(canvas: &mut Canvas, mut area: Rect) {
     let theme = canvas.theme;
     let (hosts, selected) = host_rows(canvas.state, canvas.tracked);
-    let Some(host) = hosts.get(selected) else { return super::no_series(canvas, area) };
-    if !canvas.state.roster.in_order.is_empty() {
+    let Some(host) = hosts.get(selected) else { return super::shared::no_series(canvas, area) };
+    if !canvas.state.series_list.in_order.is_empty() {
         let headline =
             headline::lines(canvas, area.width.saturating_sub(2), usize::from(area.height / 10).clamp(1, 3));
         canvas.lines(inset(take_top(&mut area, headline.len() as u16)), &headline);
@@ -42,7 +42,7 @@ fn draw(canvas: &mut Canvas, mut area: Rect) {
     }
     let inner =
         canvas.panel(area, format!("{}, worst first", count(hosts.len() as u64, "host")), theme.border);
-    let shown = Table { columns: columns(&hosts), rows: &hosts, selected: Some(selected), active: true }
+    let shown = ListTable { columns: columns(&hosts), rows: &hosts, selected: Some(selected), active: true }
         .draw(canvas, inner);
     canvas.label(last_row(area), Line::default(), shown);
 }
@@ -82,50 +82,45 @@ fn fullest<'a>(canvas: &Canvas<'a, '_>, host: &HostRow) -> Option<&'a Series> {
     series(canvas, host).max_by(|a, b| share(a).total_cmp(&share(b)))
 }
 
-fn columns<'c, 'r>(hosts: &[HostRow<'r>]) -> Vec<Column<'c, HostRow<'r>>> {
+fn columns<'c, 'r>(hosts: &[HostRow<'r>]) -> Vec<TableColumn<'c, HostRow<'r>>> {
     let unknown = |canvas: &Canvas| Line::styled(UNKNOWN, canvas.theme.muted);
     let names = longest(hosts.iter().map(|host| host.name), 4, 40);
     vec![
-        Column::text("host", names.min(14), 0, |_, host: &HostRow, _| host.name.to_owned().into())
+        TableColumn::text("host", names.min(14), 0, |_, host: &HostRow, _| host.name.to_owned().into())
             .growing_to(names),
-        Column::text("link", 12, 0, link),
-        Column::text("devices", 8, 3, |canvas, host: &HostRow, _| {
+        TableColumn::text("connection", 12, 0, link),
+        TableColumn::text("devices", 8, 3, |canvas, host: &HostRow, _| {
             let mut devices: Vec<_> =
-                series(canvas, host).filter(|series| series.origin.device.pool == Pool::Device).collect();
+                series(canvas, host).filter(|series| series.origin.device.memory.is_tracked()).collect();
             devices.sort_by_key(|series| (series.origin.identity.rank, series.origin.device.id));
             devices.into_iter().map(|series| heat_map::cell(canvas, series.id, None)).collect()
         }),
-        Column::text("fullest", 10, 4, |canvas, host: &HostRow, width| {
+        TableColumn::text("fullest", 10, 4, |canvas, host: &HostRow, width| {
             fullest(canvas, host)
                 .map(|series| gauge::bar(canvas, canvas.shown(series), None, width))
                 .unwrap_or_default()
         })
         .growing_to(48),
-        Column::figure("", 5, 0, move |canvas, host: &HostRow| {
+        TableColumn::figure("", 5, 0, move |canvas, host: &HostRow| {
             fullest(canvas, host).map_or(unknown(canvas), |series| canvas.shown(series).percent().into())
         }),
-        Column::text("pressure", 8, 1, move |canvas, host: &HostRow, _| {
-            match fullest(canvas, host).and_then(|series| canvas.shown(series).share()) {
-                Some(share) => Line::styled(Pressure::at(share).name(), canvas.theme.pressure(Some(share))),
-                None => unknown(canvas),
-            }
-        }),
-        Column::figure("frag", 4, 2, move |canvas, host: &HostRow| {
+        TableColumn::figure("fragmentation", 4, 5, move |canvas, host: &HostRow| {
             let worst = series(canvas, host)
                 .filter_map(Series::fragmentation)
                 .map(|fragmentation| fragmentation.value)
                 .reduce(f64::max);
             worst.map_or(unknown(canvas), |worst| format!("{worst:.2}").into())
         }),
-        Column::figure("age", 6, 1, move |canvas, host: &HostRow| {
+        TableColumn::figure("age", 6, 1, move |canvas, host: &HostRow| {
             series(canvas, host)
                 .filter_map(|series| series.age(canvas.world.now))
                 .min()
                 .map_or(unknown(canvas), |age| words::age(age).into())
         }),
-        Column::text("state", 11, 0, |canvas, host: &HostRow, _| {
+        TableColumn::text("trend", 11, 0, |canvas, host: &HostRow, _| {
             series(canvas, host).next().map(|worst| canvas.condition(worst).into()).unwrap_or_default()
-        }),
+        })
+        .uncut(),
     ]
 }
 

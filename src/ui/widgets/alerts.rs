@@ -8,8 +8,8 @@ use crate::store::Logged;
 use crate::ui::canvas::Canvas;
 use crate::ui::words;
 
-/// What the list is called, and its first `most` lines.
-pub fn lines(canvas: &Canvas, most: usize) -> (&'static str, Vec<Line<'static>>) {
+/// The first `most` lines.
+pub fn lines(canvas: &Canvas, most: usize) -> Vec<Line<'static>> {
     let log = &canvas.tracked.log;
     let Some(cursor) = canvas.state.timeline.cursor else {
         let is_news = |logged: &&Logged| !matches!(logged.event.kind, EventKind::Start | EventKind::Stop);
@@ -19,18 +19,14 @@ pub fn lines(canvas: &Canvas, most: usize) -> (&'static str, Vec<Line<'static>>)
         let mut latest: Vec<_> = log.notable().iter().rev().filter(is_news).filter(held).take(1000).collect();
         latest.sort_by_key(|logged| std::cmp::Reverse(logged.event.time));
         let latest: Vec<_> = latest.into_iter().take(most).map(|logged| &logged.event).collect();
-        return ("Latest alerts", aligned(canvas, &latest));
-    };
-    let own = |logged: &&Logged| {
-        Some(logged.series) == canvas.state.roster.focus()
-            && !matches!(logged.event.kind, EventKind::Sample | EventKind::LimitSample)
+        return aligned(canvas, &latest);
     };
     let mut nearest: Vec<_> =
-        log.notable().iter().chain(log.routine()).filter(own).map(|logged| &logged.event).collect();
+        canvas.state.series_list.focus().into_iter().flat_map(|id| log.of_series(id)).collect();
     nearest.sort_by_key(|event| (event.time.0.abs_diff(cursor.0), event.kind.is_routine()));
     nearest.truncate(most);
     nearest.sort_by_key(|event| event.time);
-    ("Nearest events", aligned(canvas, &nearest))
+    aligned(canvas, &nearest)
 }
 
 fn aligned(canvas: &Canvas, events: &[&Event]) -> Vec<Line<'static>> {
@@ -51,7 +47,7 @@ fn aligned(canvas: &Canvas, events: &[&Event]) -> Vec<Line<'static>> {
         let words =
             if context.contains(&subject) { context.to_owned() } else { format!("{subject}: {context}") };
         let host = &event.origin.host;
-        let is_ambiguous = canvas.state.roster.has_many_hosts
+        let is_ambiguous = canvas.state.series_list.has_many_hosts
             && event.origin.identity.world_size <= 1
             && !words.contains(host);
         let words = if is_ambiguous { format!("{host}: {words}") } else { words };
@@ -69,7 +65,7 @@ pub fn kind(canvas: &Canvas, event: &Event) -> Span<'static> {
         (Some(severity), _) => (words::mark(severity), theme.severity(severity)),
         (None, EventKind::CollectorDegraded) => ("▲", theme.warning),
         (None, EventKind::AlertCleared | EventKind::CollectorRecovered | EventKind::Cleanup) => {
-            ("✓", theme.good)
+            ("✓", theme.muted)
         }
         (None, kind) if kind.is_routine() => ("·", Style::new()),
         (None, _) => ("•", theme.accent),

@@ -4,42 +4,55 @@ use ratatui::layout::Rect;
 use ratatui::text::Line;
 
 use super::plot::Plot;
-use crate::model::Timestamp;
+use super::scale::{round_step, unit_for};
+use crate::model::{Bytes, Timestamp};
 use crate::ui::canvas::Canvas;
 
-/// The widest label of the size axis, with its tick.
-pub const GUTTER: u16 = 8;
+/// The usual width of the vertical axis: `79.2 GiB` and its tick.
+pub const GUTTER: u16 = 9;
 const SECOND: i64 = 1_000_000_000;
 const TIME_STEPS: [i64; 23] = [
     1, 2, 3, 5, 10, 15, 20, 30, 60, 120, 180, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200,
     86_400, 172_800, 604_800,
 ];
 
-/// Labels `gutter`, the strip to the left of `plot`.
-pub fn sizes(canvas: &mut Canvas, gutter: Rect, plot: &Plot) {
-    let (bottom, top) = plot.range;
+/// A value on the vertical axis, and its label.
+pub type Tick = (f64, String);
+
+/// Round sizes within `range`, for a plot of this height. A top that is the limit comes last.
+pub fn size_ticks((bottom, top): (f64, f64), height: u16, limit: Option<Bytes>) -> Vec<Tick> {
+    let (unit, name) = unit_for(top);
+    let step = round_step((top - bottom) / unit / (f64::from(height) / 2.0).clamp(2.0, 9.0));
+    let label = |value: f64| format!("{value:.*} {name}", (-step.log10().floor()).clamp(0.0, 6.0) as usize);
+    let values = (0..20).map(|tick| ((bottom / unit / step - 1e-6).ceil().abs() + f64::from(tick)) * step);
+    let ticks = values.take_while(|value| value * unit <= top * (1.0 + 1e-9));
+    let ticks = ticks.map(|value| (value * unit, if value == 0.0 { "0".to_owned() } else { label(value) }));
+    ticks.chain(limit.filter(|limit| limit.0 == top as u64).map(|limit| (top, limit.to_string()))).collect()
+}
+
+/// A range in words, for a chart with no room for an axis.
+pub fn size_range((bottom, top): (f64, f64)) -> String {
+    let (unit, name) = unit_for(top);
+    let decimals = (1.0 - ((top - bottom) / unit).log10().floor()).clamp(0.0, 6.0) as usize;
+    match bottom {
+        0.0 => format!("0–{}", Bytes(top as u64)),
+        _ => format!("{:.decimals$}–{:.decimals$} {name}", bottom / unit, top / unit),
+    }
+}
+
+/// The width that these labels need, with their ticks.
+pub fn gutter(ticks: &[Tick]) -> u16 {
+    ticks.iter().map(|(_, label)| label.len() as u16 + 1).fold(GUTTER, u16::max)
+}
+
+/// Labels `gutter`, the strip to the left of `plot`. Of two ticks on a row the later stands.
+pub fn values(canvas: &mut Canvas, gutter: Rect, plot: &Plot, ticks: &[Tick]) {
     let (theme, x) = (canvas.theme, gutter.right().saturating_sub(1));
-    gutter.rows().for_each(|row| canvas.set(x, row.y, '│', theme.border));
-    let power = ((top * 1.024).max(1.0).log2() / 10.0) as usize;
-    let (unit, name) =
-        (1024_f64.powi(power.min(5) as i32), ["B", "KiB", "MiB", "GiB", "TiB", "PiB"][power.min(5)]);
-    let ticks = ((f64::from(gutter.height) - 0.25) / if gutter.height < 12 { 2.0 } else { 2.6 }).max(2.0);
-    let least = (top - bottom) / unit / ticks;
-    let decade = 10_f64.powf(least.log10().floor());
-    let step = [1.0, 2.0, 3.0, 5.0, 10.0]
-        .into_iter()
-        .map(|multiple| multiple * decade)
-        .find(|step| *step >= least)
-        .unwrap_or(least);
-    let decimals = (-step.log10().floor()).clamp(0.0, 2.0) as usize;
-    let values = (0..100).map(|tick| ((bottom / unit / step).ceil() + f64::from(tick)) * step);
-    for value in values.take_while(|value| value * unit <= top) {
-        let row =
-            Rect { y: plot.row(value * unit), height: 1, width: gutter.width.saturating_sub(1), ..gutter };
-        let label = if value == 0.0 { "0".to_owned() } else { format!("{value:.decimals$} {name}") };
-        let label =
-            if label.len() > row.width.into() { format!("{value:.decimals$}{}", &name[..1]) } else { label };
-        canvas.put_right(row, &Line::styled(label, theme.muted));
+    (plot.area.top()..plot.area.bottom()).for_each(|y| canvas.set(x, y, '│', theme.border));
+    for (value, label) in ticks {
+        let row = Rect { y: plot.row(*value), height: 1, width: gutter.width.saturating_sub(1), ..gutter };
+        canvas.clear(row);
+        canvas.put_right(row, &Line::styled(label.as_str(), theme.muted));
         canvas.set(x, row.y, '┤', theme.border);
     }
 }
@@ -47,7 +60,7 @@ pub fn sizes(canvas: &mut Canvas, gutter: Rect, plot: &Plot) {
 /// Labels `row`, which spans `from..to`, with times of day; with dates where days pass.
 pub fn times(canvas: &mut Canvas, row: Rect, from: Timestamp, to: Timestamp) {
     let (zone, span) = (&canvas.theme.zone, to.since(from).as_secs_f64());
-    let room = |step: i64| if step < 60 { 11.0 } else { 9.0 };
+    let room = |step: i64| (f64::from(row.width) / 5.0).max(if step < 60 { 11.0 } else { 9.0 });
     let spacious = |&step: &i64| step as f64 / span * f64::from(row.width) >= room(step);
     let step = TIME_STEPS
         .into_iter()

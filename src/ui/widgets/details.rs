@@ -2,11 +2,10 @@
 
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
-use serde_json::Value;
 
+use crate::format;
 use crate::model::text::{self, UNKNOWN, count, grouped};
 use crate::model::{Bytes, Event, Process};
-use crate::source::Snapshot;
 use crate::ui::canvas::{Canvas, hanging};
 
 /// Metadata is free-form, and a page is wrapped anew for every frame.
@@ -59,22 +58,7 @@ pub fn event(canvas: &Canvas, event: &Event, room: u16) -> Vec<Line<'static>> {
 }
 
 pub fn metadata(canvas: &Canvas, event: &Event, room: u16) -> Vec<Line<'static>> {
-    let mut metadata = event.metadata.parse();
-    // The same on every line of a file, and told by which counters are known.
-    metadata.remove("memory_capabilities");
-    let mut flat = Vec::new();
-    metadata.iter().for_each(|(name, value)| flatten(name.clone(), value, &mut flat));
-    fields(canvas, flat, room)
-}
-
-fn flatten(name: String, value: &Value, into: &mut Vec<(String, String)>) {
-    match value {
-        Value::Object(members) => {
-            members.iter().for_each(|(member, value)| flatten(format!("{name}.{member}"), value, into));
-        }
-        Value::String(text) => into.push((name, text.clone())),
-        other => into.push((name, other.to_string())),
-    }
+    fields(canvas, format::metadata::describe(event), room)
 }
 
 pub fn process(canvas: &Canvas, process: &Process, room: u16) -> Vec<Line<'static>> {
@@ -100,34 +84,6 @@ pub fn process(canvas: &Canvas, process: &Process, room: u16) -> Vec<Line<'stati
     let known = known.map(|(name, value)| (name.to_owned(), value.unwrap_or_else(|| UNKNOWN.to_owned())));
     let devices = process.devices.iter().map(|device| (device.label.clone(), exact(device.used)));
     fields(canvas, known.into_iter().chain(devices), room)
-}
-
-pub fn snapshot(canvas: &Canvas, snapshot: &Snapshot, room: u16) -> Vec<Line<'static>> {
-    let theme = canvas.theme;
-    let mut lines = Vec::new();
-    if !snapshot.sites.is_empty() {
-        lines.push(Line::styled(format!("{:>9}  {:>10}  line", "holds", "since last"), theme.muted));
-    }
-    for site in &snapshot.sites {
-        let lead = format!(
-            "{:>9}  {:>10}  ",
-            site.bytes,
-            site.growth.map_or_else(|| UNKNOWN.to_owned(), text::signed)
-        );
-        let style = if site.growth.is_some_and(|growth| growth > 0) { theme.warning } else { Style::new() };
-        let function =
-            if site.function.is_empty() { String::new() } else { format!(" in {}", site.function) };
-        lines.extend(hanging(
-            Span::styled(lead, style),
-            &format!("{}:{}{function}", site.file, site.line),
-            Style::new(),
-            room,
-        ));
-    }
-    lines.extend(snapshot.note.iter().flat_map(|note| hanging(Span::raw(""), note, Style::new(), room)));
-    lines.push(Line::default());
-    lines.extend(fields(canvas, [("bundle".to_owned(), snapshot.bundle.display().to_string())], room));
-    lines
 }
 
 pub fn warnings(canvas: &Canvas, room: u16) -> Vec<Line<'static>> {

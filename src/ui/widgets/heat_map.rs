@@ -4,7 +4,7 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use super::gauge;
-use crate::app::Target;
+use crate::app::ClickTarget;
 use crate::model::{Bytes, SeriesId};
 use crate::ui::canvas::{Canvas, last_row, take_left};
 use crate::ui::words;
@@ -12,7 +12,7 @@ use crate::ui::words;
 const LABEL: u16 = 6;
 
 /// How the cells are laid out in a given room.
-pub struct Layout {
+pub struct HeatMapLayout {
     /// The series behind one cell; it shows the worst of them.
     group: usize,
     across: usize,
@@ -20,7 +20,7 @@ pub struct Layout {
     pub height: u16,
 }
 
-impl Layout {
+impl HeatMapLayout {
     /// The roomiest layout of `count` series in a panel of at most this size.
     pub fn of(count: usize, area: Rect) -> Self {
         let (room, rows) =
@@ -53,12 +53,12 @@ impl Layout {
 
 /// One series as one glyph. Without a limit its height is against `scale`.
 pub fn cell(canvas: &Canvas, id: SeriesId, scale: Option<Bytes>) -> Span<'static> {
-    let (theme, standing) = (canvas.theme, canvas.state.roster.standing(id));
+    let (theme, status) = (canvas.theme, canvas.state.series_list.status(id));
     let shown = canvas.shown(canvas.tracked.store.series(id));
     let height = shown.share().or_else(|| shown.point?.pressing()?.share_of(scale?));
-    match (standing.severity, height) {
+    match (status.severity, height) {
         (Some(severity), _) => Span::styled(
-            if standing.is_dead { "✕" } else { words::mark(severity) },
+            if status.is_dead { "✕" } else { words::mark(severity) },
             theme.severity(severity).bold(),
         ),
         (None, Some(height)) => {
@@ -68,8 +68,8 @@ pub fn cell(canvas: &Canvas, id: SeriesId, scale: Option<Bytes>) -> Span<'static
     }
 }
 
-pub fn draw(canvas: &mut Canvas, area: Rect, ids: &[SeriesId], layout: &Layout) {
-    let (theme, roster, store) = (canvas.theme, &canvas.state.roster, &canvas.tracked.store);
+pub fn draw(canvas: &mut Canvas, area: Rect, ids: &[SeriesId], layout: &HeatMapLayout) {
+    let (theme, series_list, store) = (canvas.theme, &canvas.state.series_list, &canvas.tracked.store);
     let grouped =
         if layout.group > 1 { format!(", the worst of each {}", layout.group) } else { String::new() };
     let inner = canvas.panel(
@@ -78,7 +78,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, ids: &[SeriesId], layout: &Layout) 
         theme.border,
     );
     let key = [
-        ("▂▄▆", theme.accent, " how full  "),
+        ("▂▄▆", theme.fullness(None).area, " how full  "),
         ("▲", theme.warning, " warning  "),
         ("◆", theme.critical, " critical  "),
         ("✕", theme.critical, " died"),
@@ -93,16 +93,16 @@ pub fn draw(canvas: &mut Canvas, area: Rect, ids: &[SeriesId], layout: &Layout) 
         let label = if identity.world_size > 1 { format!("{} ", identity.rank) } else { String::new() };
         canvas.put_right(take_left(&mut row, LABEL), &Line::styled(label, theme.muted));
         for group in members.chunks(layout.group) {
-            let Some(worst) = group.iter().copied().max_by_key(|&id| roster.standing(id).danger()) else {
+            let Some(worst) = group.iter().copied().max_by_key(|&id| series_list.status(id).danger()) else {
                 continue;
             };
             let (area, mut glyph) = (take_left(&mut row, layout.cell_width), cell(canvas, worst, scale));
-            if roster.focus().is_some_and(|focus| group.contains(&focus)) {
+            if series_list.focus().is_some_and(|focus| group.contains(&focus)) {
                 glyph.style = glyph.style.reversed();
             }
             canvas
                 .put(area, &std::iter::repeat_n(glyph, usize::from(layout.cell_width - 1).max(1)).collect());
-            canvas.hit(area, Target::Series(worst));
+            canvas.hit(area, ClickTarget::Series(worst));
         }
     }
 }

@@ -3,10 +3,10 @@
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use super::table::{Column, Table, longest};
-use crate::app::Window;
+use super::table::{ListTable, TableColumn, longest};
+use crate::app::TimeRange;
 use crate::model::text::{self, UNKNOWN};
-use crate::model::{FindingKind, PhaseFigures, Timestamp};
+use crate::model::{FindingKind, PhaseFigures, Timestamp, phase_label};
 use crate::store::{PhaseTrack, Series};
 use crate::ui::canvas::Canvas;
 
@@ -19,10 +19,10 @@ fn is_legible(track: &PhaseTrack, (from, to): (Timestamp, Timestamp), cells: u16
 }
 
 /// Whether the plot should give up a row. A low plot does only if there are phases to be seen.
-pub fn has_band(canvas: &Canvas, series: &Series, window: Window, plot: Rect) -> bool {
+pub fn has_band(canvas: &Canvas, series: &Series, window: TimeRange, plot: Rect) -> bool {
     let track = &canvas.tracked.store.session_of(series).phases;
     !track.paths().is_empty()
-        && plot.height >= if is_legible(track, (window.from, window.to), plot.width) { 6 } else { 10 }
+        && plot.height >= if is_legible(track, (window.from, window.to), plot.width) { 6 } else { 16 }
 }
 
 fn short(path: &str) -> &str {
@@ -58,7 +58,7 @@ pub fn band(
         let Some((path, number)) = run[0] else { continue };
         // A stretch holds as much of its name as fits, apart from the next. Where there is no
         // colour to tell neighbours by, every other phase is drawn plain.
-        let name: String = short(path).chars().take((run.len() - 1).max(1)).collect();
+        let name: String = short(&phase_label(path, None)).chars().take((run.len() - 1).max(1)).collect();
         let is_plain = theme.nth(number).fg.is_none() && number % 2 == 1;
         let style = if is_plain { theme.nth(number).underlined() } else { theme.nth(number).reversed() };
         (area.x..area.right()).for_each(|x| canvas.set(x, row.y, ' ', style));
@@ -76,21 +76,23 @@ pub fn table(canvas: &mut Canvas, area: Rect, phases: &[PhaseFigures]) -> Line<'
     let leaking = |canvas: &Canvas, phase: &PhaseFigures| {
         let blamed = canvas
             .tracked
-            .analyst
+            .analysis
             .findings()
             .iter()
-            .filter(|finding| Some(finding.series) == canvas.state.roster.focus());
+            .filter(|finding| Some(finding.series) == canvas.state.series_list.focus());
         blamed
             .filter(|finding| finding.kind == FindingKind::Leak)
             .any(|finding| finding.phase.as_deref() == Some(&phase.path))
     };
     let columns = vec![
-        Column::text("phase", 10, 0, |_, phase: &PhaseFigures, _| phase.path.to_string().into())
-            .growing_to(400),
-        Column::figure("count", 7, 2, |_, phase: &PhaseFigures| text::grouped(phase.count).into()),
-        Column::figure("time", 10, 1, |_, phase: &PhaseFigures| text::span(phase.time).into()),
-        Column::figure("peak", 9, 0, |_, phase: &PhaseFigures| text::size(phase.peak).into()),
-        Column::figure("kept", 10, 0, move |canvas, phase: &PhaseFigures| match phase.kept_bytes {
+        TableColumn::text("phase", 10, 0, |_, phase: &PhaseFigures, _| {
+            phase_label(&phase.path, None).into_owned().into()
+        })
+        .growing_to(400),
+        TableColumn::figure("count", 7, 2, |_, phase: &PhaseFigures| text::grouped(phase.count).into()),
+        TableColumn::figure("time", 10, 1, |_, phase: &PhaseFigures| text::span(phase.time).into()),
+        TableColumn::figure("peak", 9, 0, |_, phase: &PhaseFigures| text::size(phase.peak).into()),
+        TableColumn::figure("growth", 10, 0, move |canvas, phase: &PhaseFigures| match phase.kept_bytes {
             Some(kept) if leaking(canvas, phase) => {
                 Line::styled(text::signed(kept), canvas.theme.warning.bold())
             }
@@ -98,5 +100,5 @@ pub fn table(canvas: &mut Canvas, area: Rect, phases: &[PhaseFigures]) -> Line<'
             None => Line::styled(UNKNOWN, canvas.theme.muted),
         }),
     ];
-    Table { columns, rows: phases, selected: None, active: false }.draw(canvas, area)
+    ListTable { columns, rows: phases, selected: None, active: false }.draw(canvas, area)
 }

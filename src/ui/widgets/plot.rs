@@ -1,182 +1,179 @@
-//! A grid of braille dots, two across and four down in each cell, drawn in layers.
+//! Stacked areas in eighths of a cell, and thin lines over them.
 
 use ratatui::layout::Rect;
-use ratatui::style::Style;
+use ratatui::style::{Color, Style};
 
-use crate::model::Bytes;
-use crate::store::{Column, Extent};
+use super::gauge::BLOCKS;
+use super::stacks::Stack;
+use crate::app::Dialog;
+use crate::ui::Theme;
 use crate::ui::canvas::Canvas;
+use crate::ui::theme::Ink;
 
-/// The bit of each dot, by row from the top and by column.
-const DOTS: [[u8; 2]; 4] = [[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]];
+/// A thin line at four heights in a cell, from the bottom.
+const LINES: [char; 4] = ['⣀', '⠤', '⠒', '⠉'];
 
-/// What a cell shows. A later layer covers an earlier one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// The areas, from the bottom up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layer {
-    Empty,
-    Fill,
-    Limit,
-    Cleanup,
-    Critical,
-    Warning,
-    Projection,
-    Used,
+    Low,
+    Band,
     Reserved,
-    Main,
 }
 
 impl Layer {
-    fn is_data(self) -> bool {
-        self >= Self::Projection
+    /// A cell that it fills, as the legend shows it.
+    pub fn swatch(self, theme: &Theme, ink: Ink) -> (char, Style) {
+        let (texture, style) = match self {
+            Self::Low => ('█', ink.area),
+            Self::Band => ('▒', ink.band),
+            Self::Reserved => ('░', theme.reserved),
+        };
+        (if theme.is_solid { '█' } else { texture }, style)
     }
+}
 
-    /// Each layer has a texture of its own, so that none depends on colour.
-    fn has_dot(self, x: usize, y: usize) -> bool {
-        match self {
-            Self::Fill => x % 2 == y / 2 % 2 && y.is_multiple_of(2),
-            Self::Cleanup | Self::Warning | Self::Used | Self::Projection => x.is_multiple_of(2),
-            Self::Critical => x % 4 < 2,
-            _ => true,
-        }
-    }
-
-    /// The layer in a legend.
-    pub fn swatch(self, ascii: bool) -> char {
-        match self {
-            _ if ascii => b" .=:--o~+*"[self as usize].into(),
-            Self::Main => '⣿',
-            Self::Reserved => '⠒',
-            _ => '⠂',
-        }
-    }
+#[derive(Clone, Copy, PartialEq)]
+enum Cover {
+    Empty,
+    /// The edge of an area runs through it. It has the colour that fills half of it, if any does.
+    Edge(Option<Color>),
+    Whole(Layer, Option<Color>),
 }
 
 pub struct Plot {
-    area: Rect,
-    /// The sizes at the bottom and top edges.
+    pub area: Rect,
+    /// The values at the bottom and top edges.
     pub range: (f64, f64),
-    cells: Vec<(Layer, u8)>,
+    cells: Vec<Cover>,
 }
 
 impl Plot {
-    pub fn new(area: Rect, range: (f64, f64)) -> Self {
-        Self {
-            area,
-            range,
-            cells: vec![(Layer::Empty, 0); usize::from(area.width) * usize::from(area.height)],
+    /// Draws a stack in each column.
+    pub fn draw(
+        canvas: &mut Canvas,
+        area: Rect,
+        range: (f64, f64),
+        stacks: &[Option<Stack>],
+        ink: Ink,
+    ) -> Self {
+        let mut plot = Self { area, range, cells: vec![Cover::Empty; area.area() as usize] };
+        // A coloured space is a third of a block's bytes, and the editor must be quick on a slow link.
+        let is_brief = canvas.theme.is_solid && matches!(canvas.state.dialog, Some(Dialog::Thresholds(_)));
+        let eighths = f64::from(area.height) * 8.0;
+        // A sliver tells a value at or under the bottom from a gap in the data.
+        let height = |value: f64| ((plot.share(value) * eighths).round().min(eighths) as i32).max(1);
+        let tops: Vec<_> = stacks
+            .iter()
+            .map(|stack| stack.map(|stack| [stack.low, stack.peak, stack.reserved].map(height)))
+            .collect();
+        for (level, y) in (0..).zip((area.top()..area.bottom()).rev()) {
+            for (x, tops) in (area.left()..area.right()).zip(&tops) {
+                let Some(tops) = tops.filter(|tops| tops[2] > level * 8) else { continue };
+                let (glyph, style, cover) =
+                    cell(canvas.theme, ink, tops.map(|top| (top - level * 8).clamp(0, 8)));
+                match cover {
+                    Cover::Whole(_, colour) if is_brief => {
+                        canvas.set(x, y, ' ', Style { bg: colour, ..Style::new() });
+                    }
+                    _ => canvas.set(x, y, glyph, style),
+                }
+                let index = plot.index(x, y);
+                plot.cells[index] = cover;
+            }
         }
+        plot
     }
 
-    /// The dots across.
-    pub fn width(&self) -> usize {
-        usize::from(self.area.width) * 2
+    pub fn contains(&self, value: f64) -> bool {
+        (self.range.0..=self.range.1).contains(&value) && !self.area.is_empty()
     }
 
-    pub fn contains(&self, bytes: f64) -> bool {
-        (self.range.0..=self.range.1).contains(&bytes)
+    /// The screen row of a value.
+    pub fn row(&self, value: f64) -> u16 {
+        self.area.bottom().saturating_sub(1 + self.quarters(value) / 4)
     }
 
-    /// The screen row of a size.
-    pub fn row(&self, bytes: f64) -> u16 {
-        self.area.y + (self.depth(bytes) / 4) as u16
-    }
-
-    /// Sets the dots of column `x` between two sizes.
-    pub fn stroke(&mut self, x: usize, low: f64, high: f64, layer: Layer) {
-        if x >= self.width() || self.cells.is_empty() || low > self.range.1 || high < self.range.0 {
+    /// Draws a piece of a thin line. Where areas differ by texture it hides only the reserved one,
+    /// unless it `must_show`.
+    pub fn mark(&self, canvas: &mut Canvas, x: u16, value: f64, style: Style, must_show: bool) {
+        if !self.contains(value) {
             return;
         }
-        for y in (self.depth(high)..=self.depth(low)).filter(|&y| layer.has_dot(x, y)) {
-            let (top, dots) = &mut self.cells[y / 4 * usize::from(self.area.width) + x / 2];
-            // Lines that cross share a cell's dots; anything else is simply covered.
-            if layer == *top || layer.is_data() && top.is_data() {
-                *dots |= DOTS[y % 4][x % 2];
-            } else if layer > *top {
-                *dots = DOTS[y % 4][x % 2];
+        let y = self.row(value);
+        let style = match self.cells[self.index(x, y)] {
+            Cover::Whole(_, Some(colour)) if canvas.theme.is_solid => Style::new().bg(colour),
+            Cover::Empty | Cover::Whole(Layer::Reserved, _) => style,
+            Cover::Edge(Some(colour)) if must_show && canvas.theme.is_solid => Style::new().bg(colour),
+            _ if must_show => style,
+            _ => return,
+        };
+        canvas.set(x, y, LINES[usize::from(self.quarters(value) % 4)], style);
+    }
+
+    /// The leftmost place on a row, from `from` on, where `length` cells would hide no edge of the data.
+    pub fn free_run(&self, y: u16, from: u16, length: u16) -> Option<u16> {
+        let last = self.area.right().checked_sub(length)?;
+        (from..=last).find(|&x| {
+            let run = &self.cells[self.index(x, y)..][..length.into()];
+            run.iter().all(|cover| !matches!(cover, Cover::Edge(_)) && *cover == run[0])
+        })
+    }
+
+    pub fn is_edge(&self, x: u16, y: u16) -> bool {
+        matches!(self.cells[self.index(x, y)], Cover::Edge(_))
+    }
+
+    /// Puts a glyph on the area's colour.
+    pub fn overlay(&self, canvas: &mut Canvas, (x, y): (u16, u16), glyph: char, style: Style) {
+        match self.cells[self.index(x, y)] {
+            Cover::Whole(_, Some(colour)) if canvas.theme.is_solid => {
+                canvas.set(x, y, glyph, style.bg(colour));
             }
-            *top = layer.max(*top);
+            _ => canvas.set(x, y, glyph, style),
         }
     }
 
-    pub fn level(&mut self, bytes: f64, layer: Layer) {
-        (0..self.width()).for_each(|x| self.stroke(x, bytes, bytes, layer));
+    fn share(&self, value: f64) -> f64 {
+        (value - self.range.0) / (self.range.1 - self.range.0)
     }
 
-    /// Draws one figure of `columns`, a column to a dot. Neighbours are joined, except over a gap.
-    /// The first `lead` columns lie before the left edge.
-    pub fn line(
-        &mut self,
-        columns: &[Option<Column>],
-        lead: usize,
-        figure: impl Fn(&Column) -> Option<Extent>,
-        layer: Layer,
-    ) {
-        let mut previous: Option<(usize, f64, f64)> = None;
-        for (x, column) in columns.iter().enumerate().filter_map(|(x, column)| Some((x, column.as_ref()?))) {
-            let next = figure(column).map(|extent| (x, extent.low.as_f64(), extent.high.as_f64()));
-            if let Some((_, low, high)) = next {
-                let (start, from_low, from_high) =
-                    previous.filter(|_| !column.after_gap).unwrap_or((x, low, high));
-                let mut reached = (from_low, from_high);
-                for step in (start + 1).min(x)..=x {
-                    let share = if x == start { 1.0 } else { (step - start) as f64 / (x - start) as f64 };
-                    let here = (from_low + (low - from_low) * share, from_high + (high - from_high) * share);
-                    if let Some(dot) = step.checked_sub(lead) {
-                        self.stroke(dot, here.0.min(reached.1), here.1.max(reached.0), layer);
-                        if layer == Layer::Main {
-                            self.stroke(dot, self.range.0, here.0, Layer::Fill);
-                        }
-                    }
-                    reached = here;
-                }
-            }
-            previous = next;
+    fn quarters(&self, value: f64) -> u16 {
+        ((self.share(value) * f64::from(self.area.height) * 4.0) as u16)
+            .min((self.area.height * 4).saturating_sub(1))
+    }
+
+    fn index(&self, x: u16, y: u16) -> usize {
+        usize::from(y - self.area.y) * usize::from(self.area.width) + usize::from(x - self.area.x)
+    }
+}
+
+/// A cell that the three areas fill to so many eighths. It has only two colours, so one edge shows.
+fn cell(theme: &Theme, ink: Ink, [low, peak, reserved]: [i32; 3]) -> (char, Style, Cover) {
+    let own = if low * 2 >= peak { Layer::Low } else { Layer::Band };
+    let (layer, filled, above) = match (low, peak) {
+        (_, 0) => (Layer::Reserved, reserved, None),
+        (1.., 8) => (Layer::Low, low, Some(Layer::Band)),
+        _ => (own, peak, Some(Layer::Reserved).filter(|_| (reserved - peak) * 2 > 8 - peak)),
+    };
+    let (texture, style) = layer.swatch(theme, ink);
+    let block = BLOCKS[filled as usize - 1];
+    let edge = Cover::Edge(style.fg.filter(|_| filled >= 4));
+    match above.map(|above| above.swatch(theme, ink)) {
+        // The background fills the seams that some fonts leave between rows.
+        _ if filled == 8 && theme.is_solid => {
+            (texture, Style { bg: style.fg, ..style }, Cover::Whole(layer, style.fg))
         }
-    }
-
-    /// The leftmost place on `row` where `length` cells would hide no data.
-    pub fn free_run(&self, row: u16, from: u16, length: u16) -> Option<u16> {
-        let width = usize::from(self.area.width);
-        let cells = self.cells.chunks(width.max(1)).nth(row.checked_sub(self.area.y)?.into())?;
-        let skipped = usize::from(from.saturating_sub(self.area.x));
-        let start = cells
-            .windows(length.max(1).into())
-            .skip(skipped)
-            .position(|run| run.iter().all(|(layer, _)| !layer.is_data()))?;
-        Some(self.area.x + (skipped + start) as u16)
-    }
-
-    pub fn is_blank(&self, x: u16, y: u16) -> bool {
-        self.free_run(y, x, 1) == Some(x)
-    }
-
-    /// Copies the dots to the screen. `style` gets a cell's layer and the least size that its highest dot stands for.
-    pub fn draw(&self, canvas: &mut Canvas, style: impl Fn(Layer, Bytes) -> Style) {
-        let rows = self.cells.chunks(usize::from(self.area.width).max(1));
-        for (row, cells) in (0..).zip(rows) {
-            for (column, &(layer, dots)) in (0..).zip(cells).filter(|(_, (_, dots))| *dots != 0) {
-                let highest = DOTS.iter().position(|[left, right]| dots & (left | right) != 0).unwrap_or(0);
-                let size = self.size_under(usize::from(row) * 4 + highest);
-                let braille = char::from_u32(0x2800 + u32::from(dots)).filter(|_| !canvas.theme.ascii);
-                canvas.set(
-                    self.area.x + column,
-                    self.area.y + row,
-                    braille.unwrap_or(layer.swatch(true)),
-                    style(layer, size),
-                );
-            }
-        }
-    }
-
-    /// The size at the lower edge of the dot at this depth.
-    fn size_under(&self, depth: usize) -> Bytes {
-        let share = (depth as f64 + 0.5) / (f64::from(self.area.height) * 4.0 - 1.0);
-        Bytes((self.range.1 - (self.range.1 - self.range.0) * share) as u64)
-    }
-
-    /// The dots from the top edge down to a size.
-    fn depth(&self, bytes: f64) -> usize {
-        let last = (usize::from(self.area.height) * 4).saturating_sub(1);
-        (((self.range.1 - bytes) / (self.range.1 - self.range.0) * last as f64).round() as usize).min(last)
+        _ if filled == 8 => (texture, style, Cover::Whole(layer, style.fg)),
+        Some((_, behind)) if theme.is_solid => (
+            block,
+            Style { bg: behind.fg, ..style },
+            Cover::Edge(if filled >= 4 { style.fg } else { behind.fg }),
+        ),
+        Some((texture, style)) if filled < 4 && layer == Layer::Low && peak == 8 => (texture, style, edge),
+        _ if theme.is_solid || layer == Layer::Low => (block, style, edge),
+        // A texture has no fractions.
+        _ if layer == Layer::Reserved && filled < 3 => (' ', style, Cover::Empty),
+        _ => (texture, style, edge),
     }
 }

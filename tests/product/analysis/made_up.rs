@@ -78,9 +78,7 @@ fn with_driver_figures_alone_a_pool_is_said_to_look_like_use() {
     let home = Home::new();
     let driver = json!({ "allocator_allocated_bytes": null, "allocator_reserved_bytes": null });
     let path = append(&home, "driver.jsonl", |second| with(sample(LONG_AGO + second, [72.0; 3]), &driver));
-    assert!(
-        check(&home, &path).0[0]["advice"][1].as_str().unwrap().contains("preallocated pool looks like use")
-    );
+    assert!(check(&home, &path).0[0]["advice"][0].as_str().unwrap().contains("includes cache"));
 }
 
 #[test]

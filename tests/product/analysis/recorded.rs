@@ -63,5 +63,7 @@ fn the_demo_opens_on_its_leak() {
     let home = Home::new();
     let mut screen = Pty::spawn(&home.command(&["--demo"]), (160, 48));
     screen.send("5");
-    screen.wait_for("MiB/s in train / log_metrics");
+    screen.wait_for("a step in train / log_metrics");
+    screen.send("6");
+    screen.wait_for("▲ trainer.callbacks[*].history");
 }

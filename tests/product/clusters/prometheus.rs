@@ -54,6 +54,29 @@ fn a_refused_token_is_read_again_and_neither_skew_nor_missing_history_stops_it()
 }
 
 #[test]
+fn a_server_with_tenants_is_told_which() {
+    let (address, _requests) = serve(|head| {
+        let is_named = head.contains("x-scope-orgid: team-a|team-b\r\n");
+        if is_named { answer(head) } else { (401, "no org id\n".to_owned()) }
+    });
+    let (home, url) = (Home::new(), format!("http://{address}/prometheus"));
+    fs::write(home.path("token"), "SECRET").unwrap();
+    fs::write(home.path("tenant.toml"), "tenant = 'team-a|team-b'").unwrap();
+    let status = |more: &[&str]| {
+        home.run(&[&["status", "--prometheus", &url, "--token-file", "token"], more].concat())
+    };
+    for tenant in [["--tenant", "team-a|team-b"], ["--config", "tenant.toml"]] {
+        assert_eq!(status(&[&tenant[..], &["--json"]].concat()).json()["devices"][0]["used_bytes"], 1 << 30);
+    }
+    for (words, code) in
+        [(&[][..], 1), (&["--tenant", "X-Scope-OrgID: a"], 64), (&["--tenant", "a\r\nb"], 64)]
+    {
+        let refused = status(words);
+        assert!(refused.code == Some(code) && refused.stderr.contains("--tenant"), "{refused:?}");
+    }
+}
+
+#[test]
 fn wrong_settings_are_refused_before_any_request() {
     let (home, (address, requests)) = (Home::new(), serve(answer));
     fs::write(home.path("words"), "two words\n").unwrap();

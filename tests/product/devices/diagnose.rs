@@ -64,12 +64,16 @@ fn the_fullest_device_is_judged_unless_one_is_named() {
 }
 
 #[test]
-fn the_risk_begins_at_85_percent() {
-    for (used, code) in [("8499M", 0), ("8500M", 2)] {
-        assert_eq!(
-            Bundle::make(&Machine::cards(&format!("gpu 0 total=10000M used={used}")), &[]).code,
-            Some(code)
-        );
+fn the_packages_flag_begins_at_85_percent_and_the_risk_at_the_warning_level() {
+    for (used, warn, is_full, code) in [
+        ("8000M", "80", false, 0),
+        ("8499M", "80", false, 2),
+        ("8500M", "80", true, 2),
+        ("8500M", "90", true, 0),
+    ] {
+        let machine = Machine::cards(&format!("gpu 0 total=10000M used={used}"));
+        let bundle = Bundle::make(&machine, &["--warn", warn]);
+        assert_eq!((&bundle.flags()[1], bundle.code), (&json!(is_full), Some(code)), "{used}");
     }
 }
 
@@ -87,15 +91,12 @@ fn a_drivers_figure_stands_in_the_timeline_and_is_marked() {
 }
 
 #[test]
-fn suggestions_fit_the_memory_and_the_framework() {
+fn suggestions_are_the_advice_of_the_findings() {
     let suggestions = |machine: &Machine| Bundle::make(machine, &[]).summary()["suggestions"].to_string();
-    let machine = Machine::cards("gpu 0 total=10G\nproc gpu=0 pid=100 used=9G");
-    for (command, fitting, other) in
-        [("python train_jax.py", "XLA_PYTHON", "torch"), ("torchrun train.py", "torch.autocast", "jax")]
-    {
-        machine.process(100, 1, command, "");
-        assert!(suggestions(&machine).contains(fitting) && !suggestions(&machine).contains(other));
-    }
+    assert_eq!(suggestions(&Machine::cards("gpu 0 used=1G")), "[]");
+    let crowded = Machine::cards("gpu 0 total=10G used=9G");
+    let full = Bundle::make(&crowded, &[]).summary();
+    assert!(full["suggestions"][0].is_string() && full["suggestions"] == full["findings"][0]["advice"]);
     let roomy = Machine::cards("gpu 0 used=1G");
     roomy.write("dev/shm", "63 64");
     assert!(suggestions(&roomy).contains("--shm-size") && !suggestions(&roomy).contains("batch"));
@@ -109,10 +110,18 @@ fn an_oom_and_fragmentation_in_a_recording_raise_their_flags() {
     assert_eq!((bundle.code, &bundle.flags()[0]), (Some(2), &json!(true)));
     assert_eq!(bundle.summary()["findings"][0]["kind"], "oom");
 
-    machine.write("split.jsonl", torch_sample(4, 10, 3));
+    machine.write("split.jsonl", for_three_seconds(torch_sample(4, 10, 3)));
     let bundle = Bundle::make(&machine, &["--follow", "split.jsonl"]);
     assert_eq!((bundle.code, bundle.flags()), (Some(2), json!([false, false, true])));
     assert!(bundle.summary()["suggestions"].to_string().contains("expandable_segments"));
+}
+
+fn for_three_seconds(mut sample: Value) -> String {
+    let next = |_| {
+        sample["timestamp_ns"] = (sample["timestamp_ns"].as_u64().unwrap() + 1_000_000_000).into();
+        format!("{sample}\n")
+    };
+    (0..3).map(next).collect()
 }
 
 /// A sample, and then so many events of another type.
@@ -132,7 +141,7 @@ fn every_oom_is_counted() {
 #[test]
 fn fragmentation_goes_by_the_level_given_and_a_little_is_harmless() {
     let machine = Machine::new();
-    machine.write("split.jsonl", torch_sample(4, 10, 2));
+    machine.write("split.jsonl", for_three_seconds(torch_sample(4, 10, 2)));
     let code = |more: &[&str]| Bundle::make(&machine, &[&["--follow", "split.jsonl"], more].concat()).code;
     assert_eq!([code(&[]), code(&["--fragmentation", "0.2"])], [Some(0), Some(2)]);
 
@@ -140,7 +149,7 @@ fn fragmentation_goes_by_the_level_given_and_a_little_is_harmless() {
     for (counter, mib) in [("allocated", 20), ("reserved", 40), ("inactive", 18)] {
         small[format!("allocator_{counter}_bytes")] = (mib * MIB).into();
     }
-    machine.write("split.jsonl", small);
+    machine.write("split.jsonl", for_three_seconds(small));
     assert_eq!(code(&[]), Some(0));
 }
 
@@ -160,7 +169,7 @@ fn a_lost_device_is_not_judged_by_its_last_figures() {
     );
     let partial = diagnose("degraded");
     assert_eq!((partial.code, &partial.summary()["allocated_bytes"]), (Some(0), &json!(4 * GIB)));
-    assert!(partial.summary()["suggestions"].to_string().contains("gives only some of its counters"));
+    assert!(partial.summary()["findings"].to_string().contains("gives only some of its counters"));
 }
 
 #[test]
@@ -178,8 +187,10 @@ fn a_process_that_the_kernel_kills_meanwhile_is_an_oom() {
         "--pid",
         &job.0.id().to_string(),
     ]);
-    let mut watcher = Running(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
-    // Nothing is printed meanwhile, but the thread that reads PSS sleeps once for each sample.
+    let errors = std::fs::File::create(machine.home.path("errors")).unwrap();
+    let mut watcher = Running(command.stdout(Stdio::null()).stderr(errors).spawn().unwrap());
+    // Nothing is printed meanwhile, but the thread that reads PSS sleeps once for each sample. It can
+    // sleep on locks as it starts, too.
     wait_for("the first sample", || {
         let threads = std::fs::read_dir(format!("/proc/{}/task", watcher.0.id())).ok()?.flatten();
         let mut stats =
@@ -187,15 +198,13 @@ fn a_process_that_the_kernel_kills_meanwhile_is_an_oom() {
         let naps = |status: &str| {
             status.split("\nvoluntary_ctxt_switches:").nth(1)?.split_whitespace().next()?.parse::<u32>().ok()
         };
-        stats.find(|status| status.starts_with("Name:\tpss") && naps(status) >= Some(3))
+        stats.find(|status| status.starts_with("Name:\tpss") && naps(status) >= Some(7))
     });
     machine.write("group/memory.events", "oom_kill 1");
     drop(job);
     let code = wait_for("the bundle", || watcher.0.try_wait().unwrap()).code();
-    assert_eq!(
-        (code, &Bundle { code, folder: machine.home.path("bundle") }.flags()[0]),
-        (Some(2), &json!(true))
-    );
+    assert_eq!(code, Some(2), "{:?}", std::fs::read_to_string(machine.home.path("errors")));
+    assert_eq!(Bundle { code, folder: machine.home.path("bundle") }.flags()[0], true);
 }
 
 #[test]

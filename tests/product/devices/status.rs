@@ -132,3 +132,15 @@ fn what_does_not_exist_is_refused_with_the_way_out() {
     }
     assert!(machine.status(&["--device", "1,9"])["warnings"][0].as_str().unwrap().contains("no device 9"));
 }
+
+#[test]
+fn levels_for_a_card_that_the_machine_lacks_give_a_warning() {
+    let machine = Machine::cards("gpu 0 used=1G\ngpu 1 used=2G");
+    let warnings = |key: &str, more: &[&str]| {
+        std::fs::write(machine.home.path("config.toml"), format!("[devices.\"{key}\"]\nwarn = 50")).unwrap();
+        let arguments = [&["status", "--json", "--config", "config.toml"], more].concat();
+        String::from_utf8(machine.command(&arguments).output().unwrap().stdout).unwrap()
+    };
+    assert!(warnings("cuda:11", &[]).contains("levels for `cuda:11` are not used"));
+    assert!(!warnings("cuda:1", &["--device", "0"]).contains("are not used"));
+}

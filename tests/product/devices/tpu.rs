@@ -19,12 +19,18 @@ const UNAVAILABLE: u8 = 14;
 
 /// Two v5e chips, and a network card of the same maker.
 fn host(ports: &[u16]) -> Machine {
+    host_of(&[("04.0", "0x0063"), ("05.0", "0x0063"), ("06.0", "0x0042")], ports)
+}
+
+/// Google's PCI functions, by address and device id. Their IOMMU groups count from 4.
+fn host_of(functions: &[(&str, &str)], ports: &[u16]) -> Machine {
     let mut machine = Machine::new();
-    for (slot, device) in [(4, "0x0063"), (5, "0x0063"), (6, "0x0042")] {
-        let folder = format!("sys/bus/pci/devices/0000:00:0{slot}.0");
+    for (group, (address, device)) in (4..).zip(functions) {
+        let folder = format!("sys/bus/pci/devices/0000:00:{address}");
+        machine.write(&format!("{folder}/subsystem_device"), "0x004f");
         machine.write(&format!("{folder}/vendor"), "0x1ae0");
         machine.write(&format!("{folder}/device"), device);
-        machine.link(&format!("{folder}/iommu_group"), &format!("../../../kernel/iommu_groups/{slot}"));
+        machine.link(&format!("{folder}/iommu_group"), &format!("../../../kernel/iommu_groups/{group}"));
     }
     machine.set("TPU_RUNTIME_METRICS_PORTS", ports.iter().map(u16::to_string).collect::<Vec<_>>().join(","));
     machine
@@ -46,7 +52,7 @@ fn response(metric: &str, ids: &[i64]) -> Vec<u8> {
                 int64::encode(2, &((id + 1) << 30), &mut gauge);
             }
             _ if metric.ends_with("hbm.memory.total.bytes") => int64::encode(2, &(15 << 30), &mut gauge),
-            _ => double::encode(1, &87.6, &mut gauge),
+            _ => double::encode(1, &(9.6 + *id as f64), &mut gauge),
         }
         nested(3, &[nested(1, &nested(2, &attribute)), nested(3, &gauge)].concat())
     };
@@ -97,12 +103,36 @@ fn chips_are_joined_with_libtpus_metrics_by_id() {
     assert_eq!(each(devices, "used_bytes"), json!([GIB, 2 * GIB]));
     assert_eq!(
         fields(&devices[1], "label backend name total_bytes utilization_percent"),
-        json!(["tpu:1", "tpu", "TPU v5e", 15 * GIB, 88])
+        json!(["tpu:1", "tpu", "TPU v5e", 15 * GIB, 11])
     );
     assert_eq!(
         (each(&devices[0]["processes"], "pid"), each(&devices[1]["processes"], "pid")),
         (json!([]), json!([100]))
     );
+}
+
+#[test]
+fn each_core_of_a_tpu7x_has_its_own_duty_cycle_and_owner() {
+    let functions = ["04.0", "04.1", "05.0", "05.1"].map(|address| (address, "0x0076"));
+    for (ports, duty) in [
+        (vec![serve(&[0, 1, 2, 3], Arc::default())], [10, 11, 12, 13]),
+        (vec![serve(&[8, 9, 10, 11], Arc::default())], [18, 19, 20, 21]),
+        (vec![serve(&[0, 1], Arc::default()), serve(&[0, 1], Arc::default())], [10, 11, 10, 11]),
+    ] {
+        let machine = host_of(&functions, &ports);
+        machine.process(100, 1, "python", "");
+        machine.open(100, 9, "/dev/vfio/5", "");
+        let devices = &machine.status(&[])["devices"];
+        assert_eq!(each(devices, "utilization_percent"), json!(duty));
+        let owners = devices.as_array().unwrap().iter().map(|core| each(&core["processes"], "pid"));
+        assert_eq!(owners.collect::<Vec<_>>(), [json!([]), json!([100]), json!([]), json!([])]);
+    }
+}
+
+#[test]
+fn the_two_cores_of_a_v3_chip_share_its_duty_cycle() {
+    let machine = host_of(&[("04.0", "0x0027"), ("05.0", "0x0027")], &[serve(&[0, 1, 2, 3], Arc::default())]);
+    assert_eq!(each(&machine.status(&[])["devices"], "utilization_percent"), json!([10, 10, 11, 11]));
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! AMD, Intel and Apple, on fixture trees.
 
+mod sleep;
+
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
@@ -70,21 +72,73 @@ fn amd_cards_come_in_rocms_order_with_processes_from_kfd_or_fdinfo() {
     assert_eq!(each(&devices[1]["processes"], "used_bytes"), json!([38 * GIB, 512 * MIB]));
 }
 
-#[test]
-fn an_apu_borrows_ram_and_has_no_more_room_than_ram_has() {
+/// A GPU with VRAM and GTT as `(used, total)` in MiB, and these further files, on a host with 120 GiB free.
+fn amd_gpu(vram: Option<(u64, u64)>, gtt: (u64, u64), signs: &[&str]) -> Machine {
     let machine = Machine::new();
-    let files = [
-        ("mem_info_vram_total", 512 * MIB),
-        ("mem_info_vram_used", 256 * MIB),
-        ("mem_info_gtt_total", 32 * GIB),
-        ("mem_info_gtt_used", 6 * GIB),
-    ];
-    card(&machine, 0, "amdgpu", "0000:03:00.0", &files);
-    machine.write("proc/meminfo", "MemTotal: 67108864 kB\nMemAvailable: 2097152 kB");
-    assert_eq!(
-        fields(&machine.status(&[])["devices"][0], "unified used_bytes total_bytes limit_bytes"),
-        json!([true, 6 * GIB + 256 * MIB, 32 * GIB + 512 * MIB, 8 * GIB + 256 * MIB])
-    );
+    card(&machine, 0, "amdgpu", "0000:03:00.0", &signs.iter().map(|name| (*name, 1)).collect::<Vec<_>>());
+    for (region, (used, total)) in vram.map(|vram| ("vram", vram)).into_iter().chain([("gtt", gtt)]) {
+        machine.write(&format!("sys/class/drm/card0/device/mem_info_{region}_used"), used * MIB);
+        machine.write(&format!("sys/class/drm/card0/device/mem_info_{region}_total"), total * MIB);
+    }
+    machine.write("proc/meminfo", "MemTotal: 209715200 kB\nMemAvailable: 125829120 kB");
+    machine
+}
+
+#[track_caller]
+fn assert_memory(machine: &Machine, unified: bool, [used, total, limit]: [u64; 3]) {
+    let devices = &machine.status(&[])["devices"];
+    assert_eq!(devices.as_array().unwrap().len(), 1);
+    let seen = fields(&devices[0], "unified used_bytes total_bytes limit_bytes");
+    assert_eq!(seen, json!([unified, used * MIB, total * MIB, limit * MIB]));
+}
+
+const APU: &[&str] = &["hwmon/hwmon2/in1_label"];
+const K: u64 = 1024;
+
+#[test]
+fn an_apu_with_a_large_carve_out_is_one_unified_device() {
+    // With nothing in sysfs to tell, as much in RAM as this does.
+    for signs in [APU, &[]] {
+        let machine = amd_gpu(Some((200, 8 * K)), (64 * K, 110 * K), signs);
+        assert_memory(&machine, true, [64 * K + 200, 118 * K, 110 * K + 200]);
+    }
+    assert_memory(&amd_gpu(Some((200, 8 * K)), (20, 110 * K), APU), true, [220, 118 * K, 110 * K + 200]);
+}
+
+#[test]
+fn an_apu_has_no_more_room_than_ram_has() {
+    for (vram, carved) in [(Some((256, 512)), (256, 512)), (None, (0, 0))] {
+        let machine = amd_gpu(vram, (6 * K, 32 * K), if vram.is_some() { APU } else { &[] });
+        machine.write("proc/meminfo", "MemTotal: 67108864 kB\nMemAvailable: 2097152 kB");
+        assert_memory(&machine, true, [6 * K + carved.0, 32 * K + carved.1, 8 * K + carved.0]);
+    }
+}
+
+#[test]
+fn an_apu_is_measured_in_the_memory_that_rocm_allocates_from() {
+    assert_memory(&amd_gpu(Some((90 * K, 96 * K)), (20, 16 * K), APU), false, [90 * K, 96 * K, 96 * K]);
+    // Older kernels always offer the VRAM, and some later ones never.
+    for (vram, offered, unified, figures) in
+        [(8 * K, 8 * K, false, [7 * K, 8 * K, 8 * K]), (96 * K, 16 * K, true, [8 * K, 112 * K, 23 * K])]
+    {
+        let machine = amd_gpu(Some((7 * K, vram)), (K, 16 * K), APU);
+        let node = "sys/class/kfd/kfd/topology/nodes/1";
+        machine.write(&format!("{node}/gpu_id"), 5001);
+        machine.write(&format!("{node}/properties"), "drm_render_minor 128");
+        machine.write(
+            &format!("{node}/mem_banks/0/properties"),
+            format!("heap_type 1\nsize_in_bytes {}", offered * MIB),
+        );
+        assert_memory(&machine, unified, figures);
+    }
+}
+
+#[test]
+fn a_small_card_is_no_apu_whatever_it_maps_of_ram() {
+    for (signs, gtt_used) in [(&["hwmon/hwmon2/freq2_input"][..], 9 * K), (&["board_info"], 9 * K), (&[], 20)]
+    {
+        assert_memory(&amd_gpu(Some((1900, 2 * K)), (gtt_used, 32 * K), signs), false, [1900, 2 * K, 2 * K]);
+    }
 }
 
 #[test]

@@ -1,9 +1,12 @@
 //! What `export` writes.
 
+use std::io::Write;
+use std::process::Stdio;
+
 use serde_json::{Value, json};
 
 use super::{FIELDS, expected, home_with, item, jsonl, put, record};
-use crate::support::Home;
+use crate::support::{Home, Running, wait_for};
 
 type Keeps<'a> = &'a dyn Fn(&Value) -> bool;
 
@@ -85,14 +88,33 @@ fn no_output_replaces_an_input() {
 
 #[test]
 fn a_failed_export_leaves_the_earlier_file_as_it_was() {
-    let home = home_with("out.csv", "earlier");
+    let home = Home::new();
+    assert_eq!(home.run(&["export", &item("jsonl/cpu-v4.jsonl"), "-o", "out.csv"]).code, Some(0));
+    let earlier = std::fs::read_to_string(home.path("out.csv")).unwrap();
     put(&home, "in.csv", "timestamp,memory_allocated\n1,5\n2,1.02E+10\n");
     assert_eq!(home.run(&["export", "in.csv", "-o", "out.csv"]).code, Some(1));
     let none = home.run(&["export", &item("ranks/torchrun-4"), "--rank", "9", "-o", "out.csv"]);
     assert!(none.code == Some(1) && none.stderr.contains("ranks: 0, 1, 2, 3"), "{none:?}");
     assert_eq!(home.run(&["report", &item("jsonl/cpu-v4.jsonl"), "--html", "out.csv"]).code, Some(1));
-    assert_eq!(std::fs::read_to_string(home.path("out.csv")).unwrap(), "earlier");
+    assert_eq!(std::fs::read_to_string(home.path("out.csv")).unwrap(), earlier);
     assert_eq!(home.path("").read_dir().unwrap().count(), 2);
+}
+
+#[test]
+fn an_export_that_is_killed_leaves_the_earlier_file_as_it_was() {
+    let home = Home::new();
+    assert_eq!(home.run(&["export", &item("jsonl/cpu-v4.jsonl"), "-o", "out.csv"]).code, Some(0));
+    let earlier = std::fs::read(home.path("out.csv")).unwrap();
+    let mut export =
+        Running(home.command(&["export", "-", "-o", "out.csv"]).stdin(Stdio::piped()).spawn().unwrap());
+    let records = jsonl((0..2000).map(|second| record(second, 1)));
+    export.0.stdin.as_mut().unwrap().write_all(records.as_bytes()).unwrap();
+    wait_for("part of the export to be on disk", || {
+        let mut files = home.path("").read_dir().unwrap().map(Result::unwrap);
+        files.find(|file| file.file_name() != "out.csv" && file.metadata().unwrap().len() > 0)
+    });
+    drop(export);
+    assert_eq!(std::fs::read(home.path("out.csv")).unwrap(), earlier);
 }
 
 #[test]

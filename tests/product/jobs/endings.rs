@@ -70,7 +70,7 @@ with stormlog_probe.phase('forward'), stormlog_probe.capture_oom('step', batch=6
 }
 
 #[test]
-fn an_oom_that_the_job_survives_is_a_quiet_warning() {
+fn an_oom_that_the_job_survives_is_only_info() {
     let job = Job::new(
         "import torch
 torch.hold(0, 1); recorded('cuda')
@@ -79,7 +79,7 @@ except torch.OutOfMemoryError: print('a smaller batch, then')",
     );
     let finished = job.finish("");
     assert_eq!((finished.code, &*finished.stderr), (Some(0), ""));
-    assert_eq!((&job.ending()["kind"], &job.ending()["severity"]), (&json!("oom"), &json!("warning")));
+    assert_eq!((&job.ending()["kind"], &job.ending()["severity"]), (&json!("oom"), &json!("info")));
 }
 
 #[test]

@@ -121,7 +121,7 @@ for handler in [expire, functools.partial(expire, 'why'), Timer(), Timer().__cal
 #[test]
 fn the_probe_is_compiled_once_even_where_the_job_writes_no_bytecode() {
     let job = Job::new(
-        "import stormlog_probe\nprint(os.path.exists(stormlog_probe.__cached__), sys.dont_write_bytecode)",
+        "import stormlog_probe\nprint(os.path.exists(stormlog_probe.__spec__.cached), sys.dont_write_bytecode)",
     );
     assert_eq!(finish(job.tool("run -- python3 -B job.py")).stdout, "True True\n");
 }
@@ -233,8 +233,6 @@ fn what_is_wrong_is_said_before_the_job_starts_and_leaves_no_run() {
     for (words, code, complaint) in [
         ("run -- no-such-program", 127, "cannot run `no-such-program`"),
         ("run -- ./job.py", 126, "needs its interpreter"),
-        ("run --sink job.py/sink -- python3 job.py", 1, "cannot record to"),
-        ("run --oom-dir job.py/oom -- python3 job.py", 1, "cannot write bundles"),
         ("run --pid 1 -- python3 job.py", 64, "takes no --pid"),
         ("attach", 1, "no runs yet"),
     ] {

@@ -151,6 +151,7 @@ fn a_terminated_recorder_closes_its_recording_and_tells_of_a_job_that_ends_with_
         }
         let run = job.wait_for_run(if job_too { "ended" } else { "lost" });
         assert_eq!(run["verdict"].is_string(), job_too, "{run}");
+        assert!(job_too || run["assessment"] == "unknown", "{run}");
         assert_eq!(job.records("stop").len(), job.records("start").len());
         let record = std::fs::read(format!("{}/run.json", run["folder"].as_str().unwrap())).unwrap();
         let record: serde_json::Value = serde_json::from_slice(&record).unwrap();
@@ -215,4 +216,58 @@ fn the_dashboard_opens_on_a_run_that_the_state_folder_has_no_room_for() {
     screen.wait_for("finished");
     screen.send("q");
     screen.wait_for_bytes("stormlog-tui attach /");
+}
+
+#[test]
+fn a_plain_dashboard_keeps_its_levels_when_a_run_starts() {
+    let job = Job::new("import torch\ntorch.hold(1, 60); wait('go')");
+    let mut screen = Pty::spawn(&job.tool(""), SIZE);
+    screen.wait_for("cpu");
+    screen.send("t96\t98\r");
+    screen.wait_for("thresholds applied");
+    let _recorder = Running(job.launch("--headless").spawn().unwrap());
+    screen.wait_for("60.0 GiB");
+    // The tab comes with the recorder's first answer, which has its levels.
+    screen.wait_for("6 Output");
+    screen.send("t");
+    assert_has(&screen.wait_for("Thresholds for"), &["warning 96%", "critical 98%"]);
+    job.write("go", "");
+}
+
+#[test]
+fn a_plain_dashboard_stays_the_machine_s_monitor_when_a_run_dies() {
+    let job = Job::new(
+        "import torch
+if os.path.exists('second'): torch.hold(1, 70); wait('end')
+else: torch.hold(0, 60); wait('go'); raise RuntimeError('CUDA out of memory. Tried to allocate 2.00 GiB')",
+    );
+    let mut screen = Pty::spawn(&job.tool(""), SIZE);
+    screen.wait_for("cpu");
+    let mut first = Running(job.launch("--headless").stderr(std::process::Stdio::null()).spawn().unwrap());
+    screen.wait_for("60.0 GiB");
+    job.write("go", "");
+    first.0.wait().unwrap();
+    let shown =
+        screen.wait_until("the end", |text| text.contains("ended run") && text.contains("ran out of"));
+    let lines: Vec<_> = shown.lines().collect();
+    assert!(lines[0].contains("● live") && lines[1].contains("Nothing that runs now is at risk"), "{shown}");
+    assert!(shown.contains("Devices") && !shown.contains("Post-mortem"), "{shown}");
+
+    job.write("second", "");
+    let _second = Running(job.tool("run --headless --interval 0.05 -- python3 job.py").spawn().unwrap());
+    screen.wait_until("the live risk first", |text| {
+        text.lines().nth(1).unwrap().contains("cuda:1 is over 80 %")
+    });
+    screen.send("5");
+    screen.wait_for("Post-mortem");
+    job.write("end", "");
+}
+
+#[test]
+fn runs_escapes_what_a_terminal_would_act_on() {
+    let (job, argument) = (Job::new(""), "a\u{9b}2J\u{202e}b");
+    assert_eq!(job.run(&["run", "--no-probe", "--", "true", argument]).code, Some(0));
+    let listed = job.run(&["runs", "--json"]);
+    assert!(listed.stdout.is_ascii(), "{listed:?}");
+    assert!(listed.json()["runs"][0]["command"].as_str().unwrap().contains(argument));
 }

@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::OFlags;
 use rustix::process::{Pid, Signal};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
-use rustix::termios::{Winsize, tcgetattr, tcsetwinsize};
+use rustix::termios::{Action, Winsize, tcflow, tcgetattr, tcsetwinsize};
 
 use super::DEADLINE;
 
@@ -108,6 +108,14 @@ impl Pty {
             self.read(20);
             assert!(began.elapsed() < DEADLINE, "gave up waiting for {bytes:?}:\n{}", self.text());
         }
+    }
+
+    /// Makes the terminal take no output, or take it again.
+    pub fn hold_output(&self, holds: bool) {
+        let name = ptsname(self.master.as_ref().unwrap(), Vec::new()).unwrap().into_string().unwrap();
+        let slave =
+            File::options().write(true).custom_flags(OFlags::NOCTTY.bits() as i32).open(name).unwrap();
+        tcflow(slave, if holds { Action::OOff } else { Action::OOn }).unwrap();
     }
 
     /// Whether output is waiting. It stays unread.

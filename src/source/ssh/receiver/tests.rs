@@ -1,6 +1,6 @@
 use proptest::prelude::*;
 
-use super::super::relay::Sender;
+use super::super::relay::RelayEncoder;
 use super::*;
 use crate::testing::{at, origin, sample, seeded};
 
@@ -11,7 +11,7 @@ fn stream(own_session: &str, seconds: &[f64], live: bool) -> Vec<u8> {
     let events = seconds.iter().zip(1..).map(|(seconds, mib)| sample(&origin(0), *seconds, mib)).collect();
     let status = SourceStatus { name: "source".into(), host: None, state: SourceState::Live };
     let skipped = Update::Skipped { count: 2, examples: Vec::new() };
-    bytes.extend(Sender::default().encode(vec![
+    bytes.extend(RelayEncoder::default().encode(vec![
         Update::Status(status),
         Update::Events { events, live },
         skipped,
@@ -51,8 +51,8 @@ fn a_host_stays_one_series_with_a_gap_and_on_our_clock() {
 
 #[test]
 fn a_followed_record_counts_once_across_reconnections_and_hosts() {
-    let ledger = Arc::default();
-    let [mut first, mut second] = ["a", "b"].map(|alias| Receiver::new(alias, true, Arc::clone(&ledger)));
+    let positions = Arc::default();
+    let [mut first, mut second] = ["a", "b"].map(|alias| Receiver::new(alias, true, Arc::clone(&positions)));
     let file = [0.0, 2.0, 1.0, 2.0, 2.0, 3.0, 2.5, 4.0];
     let take = |receiver: &mut Receiver, lines| {
         receiver.take(&stream("own", &file[..lines], false), at(0.0)).unwrap()
@@ -90,7 +90,11 @@ fn a_stream_of_version_1_is_read_and_a_later_one_is_refused() {
         "{updates:?}"
     );
     assert!(receiver.is_live());
-    assert!(receiver.take(b"#stormlog-tui/2 {}\n", at(0.0)).unwrap_err().contains("another version"));
+    assert!(
+        receiver
+            .take(b"#stormlog-tui/2 {}\n", at(0.0))
+            .is_err_and(|error| error == ConnectionError::OtherVersion)
+    );
 }
 
 #[test]

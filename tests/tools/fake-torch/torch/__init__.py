@@ -1,12 +1,13 @@
 """A stand-in for PyTorch with two CUDA devices whose counters a test script moves.
 
-It proves the probe's logic, not the real library's behaviour. Each call that the probe may make
-is appended to `calls.log`. `hold`, `spike` and `initialise` are the script's own.
+It is for tests of the recorder and the screen that must run with no PyTorch installed, and on
+Pythons for which PyTorch has no wheel. It proves nothing about the real library, which is tested
+under cuda-sim. `hold` and `spike` are the script's own.
 """
 
 from . import _C as _C
 from . import cuda as cuda
+from . import version as version
 from .cuda import OutOfMemoryError as OutOfMemoryError
 from .cuda import hold as hold
-from .cuda import initialise as initialise
 from .cuda import spike as spike

@@ -1,0 +1,47 @@
+//! Whose growth it is when a whole host's memory rises beside a job.
+
+use std::time::Duration;
+
+use super::leak::Leak;
+use super::run_state::RunState;
+use super::state::SeriesState;
+use crate::model::Memory;
+use crate::store::{Series, Store};
+
+/// A recorder ends within this time of its job.
+const RECORDER_LAG: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Grower {
+    /// No job's processes were measured.
+    Unknown,
+    Job,
+    /// The job, but its own figures show no leak: it starts up, or has ended without one.
+    HealthyJob,
+    Others,
+}
+
+/// Who takes the memory by which `host` grows. The job's own leaks must have been judged.
+pub fn grower(host: &Series, growth: &Leak, states: &[SeriesState], store: &Store) -> Grower {
+    let is_beside = |(tree, _): &(&Series, &SeriesState)| {
+        tree.origin.device.memory == Memory::Tree
+            && tree.origin.host == host.origin.host
+            && tree.first_event <= host.last_event
+            && host.last_event.since(tree.last_event) < RECORDER_LAG
+    };
+    let trees = || store.all().iter().zip(states).filter(is_beside).map(|(_, state)| state);
+    let kept = |tree: &SeriesState| match &tree.leak {
+        Some(leak) => leak.rate() * growth.age,
+        None => tree.trend.kept_lately(growth.age).unwrap_or(0.0),
+    };
+    // Each of many ranks takes too little of the room to be a leak by itself.
+    let leaks = |tree: &SeriesState| {
+        tree.leak.is_some() || tree.run_state == RunState::Running && tree.trend.climbs_past_start_up()
+    };
+    match trees().map(kept).reduce(|a, b| a + b) {
+        None => Grower::Unknown,
+        Some(kept) if 2.0 * kept < growth.gained().as_f64() => Grower::Others,
+        Some(_) if trees().any(leaks) => Grower::Job,
+        Some(_) => Grower::HealthyJob,
+    }
+}

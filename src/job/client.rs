@@ -1,0 +1,82 @@
+//! Runs as a dashboard's source: their sinks and output, and the way to their recorders.
+
+mod filter;
+mod follower;
+mod shown;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use self::filter::{OnlyRuns, only_runs};
+use self::follower::{RunFollower, RunScope};
+use self::shown::ShownRuns;
+use super::folder::{Run, Runs};
+use crate::model::{JobState, Timestamp};
+use crate::source::{Control, Feed, Source};
+
+const LOOK_FOR_RUNS_EVERY: Duration = Duration::from_secs(1);
+
+/// One run, or this host's live runs as they come.
+pub struct RunView {
+    wanted: WantedRuns,
+    shown: Arc<ShownRuns>,
+}
+
+enum WantedRuns {
+    One(Box<Run>),
+    Live(Runs),
+}
+
+impl RunView {
+    pub fn of(run: Run) -> Self {
+        Self { wanted: WantedRuns::One(Box::new(run)), shown: Arc::default() }
+    }
+
+    pub fn live(runs: Runs) -> Self {
+        Self { wanted: WantedRuns::Live(runs), shown: Arc::default() }
+    }
+}
+
+impl Source for RunView {
+    fn start(&mut self, feed: Feed) {
+        let shown = Arc::clone(&self.shown);
+        match &self.wanted {
+            WantedRuns::One(run) => RunFollower::spawn(Run::clone(run), feed, shown, RunScope::Everything),
+            WantedRuns::Live(runs) => {
+                let runs = runs.clone();
+                std::thread::spawn(move || look_for_runs(&runs, &feed, &shown));
+            }
+        }
+    }
+
+    fn stop(&mut self) {
+        self.shown.0.lock().iter().for_each(|entry| entry.feed.close());
+    }
+
+    fn control(&self) -> Option<Arc<dyn Control>> {
+        Some(Arc::<ShownRuns>::clone(&self.shown))
+    }
+}
+
+fn look_for_runs(runs: &Runs, feed: &Feed, shown: &Arc<ShownRuns>) {
+    let (mut seen, host, began) = (HashSet::new(), crate::source::host_name(), Timestamp::now());
+    loop {
+        let folders: HashSet<_> = runs.folders().collect();
+        // An empty listing may be a failed one.
+        seen.retain(|path| folders.contains(path) || folders.is_empty());
+        // A folder whose record is not there yet is looked at again.
+        let mut new: Vec<_> = folders.difference(&seen).filter_map(|path| Run::open(path).ok()).collect();
+        new.sort_by_key(|run| run.started);
+        for run in new {
+            seen.insert(run.folder.clone());
+            let run = Some(run).filter(|run| run.host == host).map(Run::refreshed);
+            if let Some(run) = run.filter(|run| run.state == JobState::Running || run.started > began) {
+                RunFollower::spawn(run, feed.clone(), Arc::clone(shown), RunScope::Figures);
+            }
+        }
+        if !feed.sleep(LOOK_FOR_RUNS_EVERY) {
+            return;
+        }
+    }
+}

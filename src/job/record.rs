@@ -1,0 +1,28 @@
+//! The recorder: it holds a session for a job, and records why the job or one of its processes ended.
+//!
+//! `recorder` sets a run up and closes it, and `event_loop` takes in what happens meanwhile.
+//! Figures go to `sessions`, and signs of trouble to `failures`. `attached` gives the same
+//! `failures` a process that we did not start.
+
+mod answers;
+mod attached;
+mod bundles;
+mod cause;
+mod censuses;
+mod disk;
+mod event_loop;
+mod facts;
+mod failures;
+mod kernel;
+mod log;
+mod notices;
+mod printed;
+mod recorder;
+mod sessions;
+mod source;
+mod storage;
+mod target;
+mod tree;
+
+pub use attached::AttachedSource;
+pub use recorder::{Recorder, Streams};

@@ -1,0 +1,437 @@
+//! The recorder's loop: figures go to the job's sessions, and signs of trouble to its failures.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use rustix::process::Signal;
+
+use super::cause::FailureReport;
+use super::censuses::LatestCensuses;
+use super::disk::DiskThread;
+use super::failures::Failures;
+use super::notices::Notices;
+use super::sessions::JobSessions;
+use super::source::{LoopInput, RecorderSource};
+use crate::analysis::oom::Figures;
+use crate::config::Settings;
+use crate::format::probe::{MessageBody, ProbeMessage, Profiles, Raised, VERSION};
+use crate::job::folder::{HEARTBEAT, Run};
+use crate::model::text::span;
+use crate::model::{
+    Cadence, CallSite, Census, Event, Extras, JobState, JobView, Memory, Now, RunId, SkippedLine, Timestamp,
+};
+use crate::output::bundle::BundleError;
+use crate::probe::{Link, Received};
+use crate::session::TrackerSession;
+use crate::source::sampler::LastSample;
+use crate::source::{Snapshot, Update};
+use crate::store::Cursor;
+
+const TICK: Duration = Duration::from_millis(500);
+const NO_PROBE_AFTER: Duration = Duration::from_secs(10);
+const NO_PROBE: &str = "No probe has connected: showing driver and process figures only. The job may not be \
+    Python, or something resets PYTHONPATH (a wrapper, sudo, a container, another node).";
+const OTHER_VERSION: &str = "the job's own copy of stormlog_probe is of another version; replace it with \
+    the output of `stormlog-tui probe`";
+/// How long the last messages of processes that have ended are waited for.
+const LAST_MESSAGES: Duration = Duration::from_secs(3);
+/// A batch system sends SIGKILL within this time of its SIGTERM.
+const GRACE_PERIOD: Duration = Duration::from_mins(10);
+const PROFILE_TIMEOUT: Duration = Duration::from_mins(1);
+
+/// Why the loop is over.
+pub enum LoopEnd {
+    JobEnded,
+    Left,
+}
+
+/// What the loop works with, and does not own.
+#[derive(Clone, Copy)]
+pub struct RunContext<'a> {
+    pub run: &'a Run,
+    pub settings: &'a Settings,
+    pub session: &'a TrackerSession,
+    pub source: &'a Arc<RecorderSource>,
+    pub disk: &'a DiskThread,
+    /// Gets each new warning.
+    pub tell: &'a dyn Fn(&str),
+}
+
+pub struct EventLoop<'a> {
+    context: RunContext<'a>,
+    sessions: JobSessions,
+    failures: Failures,
+    notices: Notices,
+    censuses: LatestCensuses,
+    /// How many segments of the sink had been filled when the censuses were last repeated.
+    rollovers: u64,
+    view: JobView,
+    began: Duration,
+    /// What the processes said of their memory as they ended, under `--profile-on-stop`.
+    last_profiles: Option<Profiles>,
+    last_sample: LastSample,
+    last_sigterm: Option<Duration>,
+    told: BTreeSet<String>,
+    must_leave: bool,
+}
+
+impl<'a> EventLoop<'a> {
+    pub fn new(context: RunContext<'a>, failures: Failures) -> Self {
+        let RunContext { run, settings, source, .. } = context;
+        let on_host = Settings { backend: crate::collect::CPU, devices: Vec::new(), ..settings.clone() };
+        let (expects_probe, source) = (source.no_probe.is_none(), Arc::clone(source));
+        let sample = move |link, pid| {
+            source.start_sampler(&Settings { pid: Some(pid), ..on_host.clone() }, Some(link))
+        };
+        let (id, job) = (RunId(run.id.as_str().into()), crate::source::local_session(settings));
+        let began = Now::read().steady;
+        Self {
+            context,
+            sessions: JobSessions::new(&id, &job, settings, expects_probe, began, Box::new(sample)),
+            failures,
+            notices: Notices::default(),
+            censuses: LatestCensuses::default(),
+            rollovers: 0,
+            view: JobView::new(&run.id, &run.command, JobState::Running),
+            began,
+            last_profiles: None,
+            last_sample: LastSample::default(),
+            last_sigterm: None,
+            told: BTreeSet::new(),
+            must_leave: false,
+        }
+    }
+
+    pub fn run(mut self, inputs: &mpsc::Receiver<LoopInput>) -> LoopEnd {
+        let (mut next_tick, mut next_beat) = (Duration::ZERO, self.began + HEARTBEAT);
+        while self.view.state == JobState::Running {
+            if self.must_leave {
+                Notices::left(&mut self.sessions);
+                self.sessions.stop_all("the recorder was told to stop, and the job goes on", None);
+                self.flush();
+                return LoopEnd::Left;
+            }
+            let first = inputs.recv_timeout(next_tick.saturating_sub(Now::read().steady)).ok();
+            first.into_iter().chain(inputs.try_iter().take(256)).for_each(|input| self.take(input));
+            let now = Now::read();
+            self.notices.check_stall(now.steady, &mut self.sessions);
+            if now.steady >= next_tick && self.view.state == JobState::Running {
+                next_tick = now.steady + TICK;
+                let reports = self.failures.check(now).unwrap_or_default();
+                self.record(reports);
+                self.sessions.forget_ended(|link| self.failures.causes.awaits(link));
+                self.update_note(now.steady);
+                self.repeat_censuses(now);
+            }
+            if now.steady >= next_beat {
+                next_beat = now.steady + HEARTBEAT;
+                let run = self.context.run.clone();
+                self.context.disk.queue(move || run.beat());
+            }
+            self.flush();
+        }
+        self.finish(inputs);
+        LoopEnd::JobEnded
+    }
+
+    fn finish(&mut self, inputs: &mpsc::Receiver<LoopInput>) {
+        let ended = Now::read().steady;
+        loop {
+            self.notices.check_stall(Now::read().steady, &mut self.sessions);
+            let is_drained = self.context.source.probes.has_drained_ended_processes();
+            inputs.try_iter().take(8192).for_each(|input| self.take(input));
+            if is_drained || Now::read().steady > ended + LAST_MESSAGES {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        let state = self.view.state.clone();
+        let last = self.last_sample.with_final_peak(matches!(state, JobState::Signalled(_)));
+        self.note_samples(None, last, ended);
+        let link = self.sessions.link_of(self.context.run.job_pid);
+        let probe = link.and_then(|link| Some((link, self.sessions.facts_of(link)?)));
+        let reports = self.failures.conclude(Some(&state), probe, Now::read());
+        if let Some(profiles) = self.last_profiles.take().filter(|_| state == JobState::Exited(0)) {
+            self.write_last_profile(profiles);
+        }
+        self.record(reports);
+        self.sessions.close(&state);
+        self.flush();
+        self.tell_warnings();
+    }
+
+    fn take(&mut self, input: LoopInput) {
+        let now = Now::read();
+        self.notices.check_stall(now.steady, &mut self.sessions);
+        match input {
+            LoopInput::Probe(received) => self.receive(received, now),
+            LoopInput::Sampled(link, updates) => {
+                for update in updates {
+                    self.take_update(link, update, now.steady);
+                }
+            }
+            LoopInput::LastSample(last) => self.last_sample = last,
+            LoopInput::Snapshot(profiles, reply) => self.snapshot(profiles, reply),
+            LoopInput::Sites(sites) => self.record_sites(&sites, now.wall),
+            LoopInput::Signal(signal) => {
+                tracing::info!(signal = signal.as_raw(), "the job got a signal");
+                self.last_sigterm = Some(now.steady).filter(|_| signal == Signal::TERM).or(self.last_sigterm);
+            }
+            LoopInput::Ended(state) => self.view.state = state,
+            LoopInput::Leave => self.must_leave = true,
+        }
+    }
+
+    fn take_update(&mut self, link: Option<Link>, update: Update, now: Duration) {
+        match update {
+            Update::Events { events, .. } => self.note_samples(link, events, now),
+            _ if link.is_some() => {}
+            Update::Processes(processes) => {
+                self.sessions.note_processes(&processes, now);
+                self.failures.tree.update(&processes, now);
+                self.sessions.out.push(Update::Processes(processes));
+            }
+            // The job's end, and the lack of an accelerator, are told in other ways.
+            Update::Warning { topic, .. } if topic == "pid" || topic == "fallback" => {}
+            other => self.sessions.out.push(other),
+        }
+    }
+
+    /// Each sample of the host says how a recording that breaks off after it is to be read.
+    fn note_samples(&mut self, link: Option<Link>, mut events: Vec<Event>, now: Duration) {
+        let oom_group = self.failures.kernel.counters.kills_whole_group;
+        let terminating = self.last_sigterm.is_some_and(|sent| now < sent + GRACE_PERIOD);
+        for event in events.iter_mut().filter(|_| link.is_none()) {
+            self.failures.kernel.note_sample(event, now);
+            if event.origin.device.memory == Memory::Host && (oom_group || terminating) {
+                let extras = event.extras.as_deref().copied().unwrap_or_default();
+                event.extras = Some(Arc::new(Extras { oom_group, terminating, ..extras }));
+            }
+        }
+        self.sessions.note_samples(link, events, now);
+    }
+
+    fn receive(&mut self, received: Received, now: Now) {
+        match received {
+            Received::Message(link, message) => self.take_message(link, message, now.steady),
+            Received::Skipped(error) => {
+                let line = self.context.session.read(|tracked| tracked.skipped_lines) + 1;
+                let example =
+                    SkippedLine { path: "the probe's socket".to_owned(), line, reason: error.to_string() };
+                self.sessions.out.push(Update::Skipped { count: 1, examples: vec![example] });
+            }
+            Received::Cleaned(link, level, outcome) if outcome.reached > 0 => {
+                let (origin, _) = self.sessions.origin_for(Some(link), None, None);
+                self.sessions.write(outcome.event(now.wall, origin, level, Some("after waiting")));
+                let errors = Some(outcome.errors.join("; ")).filter(|errors| !errors.is_empty());
+                self.warn("cleanup", errors.map(|errors| format!("cleanup: {errors}")));
+            }
+            Received::Cleaned(..) => {}
+            Received::Refused(most) => Notices::refused(most, &mut self.sessions),
+            Received::Closed(link, state) => {
+                self.sessions.disconnected(link);
+                let Some(facts) = self.sessions.facts_of(link) else { return };
+                for event in self.censuses.end(facts.pid, now.wall) {
+                    self.sessions.write_if_open(event);
+                }
+                self.notices.check_end(&facts, now.steady, &mut self.sessions);
+                self.failures.causes.ended(Some(link), facts, state, now);
+            }
+        }
+    }
+
+    fn take_message(&mut self, link: Link, ProbeMessage { time, body }: ProbeMessage, steady: Duration) {
+        let (now, mut raised) = (Now { wall: time, steady }, None);
+        self.sessions.note_message(link, time, steady);
+        match body {
+            MessageBody::Hello { v: VERSION, pid, ppid, launcher, .. } => {
+                self.failures.kernel.note_process(pid);
+                self.sessions.hello(link, pid, ppid, &launcher, steady);
+            }
+            MessageBody::Hello { .. } => self.warn("probe", Some(OTHER_VERSION.to_owned())),
+            MessageBody::Device(facts) => self.sessions.device(link, facts),
+            MessageBody::Sample { dropped, devices, child_peak, step } => {
+                self.sessions.note_step(link, step);
+                let failed = self.sessions.sample(link, time, devices);
+                raised = failed.map(|device| Raised { device: Some(device), ..Raised::default() });
+                self.context.source.probes.set_labels(link, self.sessions.labels(link));
+                self.notices.dropped(link, dropped, &mut self.sessions);
+                self.notices.check_driver_only(link, &mut self.sessions);
+                if let Some((peak, pid)) =
+                    child_peak.filter(|peak| peak.0 > 0).zip(self.sessions.pid_of(link))
+                {
+                    self.failures.tree.note_child_peak(pid, peak, steady);
+                }
+            }
+            MessageBody::Phase(change) => self.sessions.phase(link, time, &change),
+            MessageBody::Oom(report) => raised = Some(*report),
+            MessageBody::OomProfile(profiles) => {
+                let spare = self.failures.causes.profiled(link, profiles, now);
+                let bundles = Arc::clone(&self.failures.bundles);
+                self.context.disk.queue(move || spare.iter().for_each(|spare| bundles.discard(spare)));
+            }
+            MessageBody::Census { key, census } => {
+                let place = self.sessions.origin_of_memory(link, &key).zip(self.sessions.pid_of(link));
+                if let Some((origin, pid)) = place {
+                    self.sessions.write(self.censuses.add(origin, Census { pid, ..*census }, time));
+                }
+            }
+            MessageBody::TraceEvents { key, offset, events } => {
+                self.sessions
+                    .training_on(link, &key)
+                    .into_iter()
+                    .for_each(|it| it.add_events(offset, &events));
+            }
+            MessageBody::Trace { key, trace } => {
+                if let Some(training) = self.sessions.training_on(link, &key) {
+                    training.set_trace(*trace);
+                }
+            }
+            MessageBody::Breakdown { key, facts } => self.sessions.note_training(link, time, &key, *facts),
+            MessageBody::Stall(stall) => self.sessions.note_stall(link, time, *stall),
+            MessageBody::Health { key, error } => {
+                let topic = format!("probe {}", &key[..key.floor_char_boundary(32)]);
+                self.warn(&topic, error.map(|error| format!("in the job, {key} fails: {error}")));
+            }
+            MessageBody::SnapshotResult { profiles, .. } => {
+                self.last_profiles.get_or_insert_default().absorb(profiles);
+            }
+            MessageBody::DriverOnly { reason } => self.sessions.note_driver_only(link, reason),
+            MessageBody::Exit(end) => {
+                let Some(facts) = self.sessions.facts_of(link) else { return };
+                self.failures.causes.main_ended(link, facts, *end, now);
+            }
+            MessageBody::Bye { dropped } => {
+                self.notices.dropped(link, dropped, &mut self.sessions);
+                self.sessions.bye(link, time);
+            }
+            MessageBody::CleanupResult(_) | MessageBody::Unknown => {}
+        }
+        if let Some((raised, facts)) = raised.and_then(|raised| Some((raised, self.sessions.facts_of(link)?)))
+        {
+            self.failures.causes.raised(link, facts, raised, now);
+        }
+    }
+
+    fn record(&mut self, reports: Vec<FailureReport>) {
+        for report in reports {
+            let failure = &report.failure;
+            let named = || Figures::read(&failure.exception.as_ref()?.message).device;
+            // A worker with no probe belongs to its parent.
+            let link =
+                report.link.or_else(|| self.sessions.link_of(self.failures.tree.parent_of(failure.pid?)?));
+            let place = self.sessions.origin_for(link, failure.cause, report.device.or_else(named));
+            let (session, history) = (self.sessions.summary_of(&place.0), self.history(1));
+            let (event, warning) = self.failures.record(report, place, session, history);
+            let sites = event.failure().map(|failure| failure.call_sites.clone()).unwrap_or_default();
+            self.record_sites(&sites, event.time);
+            self.sessions.write(event);
+            self.sessions.out.push(warning);
+            self.notices.note_wait(Now::read().steady);
+        }
+    }
+
+    fn snapshot(&mut self, profiles: Profiles, reply: mpsc::Sender<Result<Snapshot, BundleError>>) {
+        let (origin, _) =
+            self.sessions.origin_for(self.sessions.link_of(self.context.run.job_pid), None, None);
+        let (session, history) = (self.sessions.summary_of(&origin), self.history(0));
+        let bundles = Arc::clone(&self.failures.bundles);
+        let inputs = self.context.source.inputs.clone();
+        self.context.disk.queue(move || {
+            let written = bundles.write_snapshot(&profiles, &origin, &session, history);
+            if let Ok(taken) = &written {
+                inputs.try_send(LoopInput::Sites(taken.sites.clone())).ok();
+            }
+            reply.send(written).ok();
+        });
+    }
+
+    /// The sites are summed over the job's processes, and are filed under the job's own.
+    fn record_sites(&mut self, sites: &[CallSite], time: Timestamp) {
+        if !sites.is_empty() {
+            let pid = self.context.run.job_pid;
+            let origin = self.sessions.any_origin();
+            self.sessions.write_if_open(self.censuses.add(origin, Census::of_sites(pid, time, sites), time));
+        }
+    }
+
+    /// Each segment gets the latest censuses, so that pruning cannot lose them.
+    fn repeat_censuses(&mut self, now: Now) {
+        let rollovers = self.context.session.read(|tracked| tracked.sink.rollovers);
+        if std::mem::replace(&mut self.rollovers, rollovers) != rollovers {
+            self.censuses.repeated(now.wall).into_iter().for_each(|event| self.sessions.write_if_open(event));
+        }
+    }
+
+    fn write_last_profile(&mut self, profiles: Profiles) {
+        let (reply, written) = mpsc::channel();
+        self.snapshot(profiles, reply);
+        (self.context.tell)(&match written.recv_timeout(PROFILE_TIMEOUT) {
+            Ok(Ok(Snapshot { bundle, note, .. })) => {
+                let note = note.map(|note| format!(" ({note})")).unwrap_or_default();
+                format!("the memory profile is in {}{note}", bundle.display())
+            }
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => format!("the memory profile was not written in {}", span(PROFILE_TIMEOUT)),
+        });
+    }
+
+    /// The latest events, leaving room in the bundle for `more`.
+    fn history(&mut self, more: usize) -> Vec<Event> {
+        self.flush();
+        let mut events = self.context.session.poll_at_most(Cursor::default(), usize::MAX).events;
+        events.extend(self.censuses.repeated(events.last().map_or_else(Timestamp::now, |last| last.time)));
+        events.split_off((events.len() + more).saturating_sub(self.context.settings.oom_events))
+    }
+
+    fn update_note(&mut self, now: Duration) {
+        let RunContext { settings, source, .. } = self.context;
+        let silence = self.sessions.silence(now);
+        let note = if silence > Cadence::every(settings.interval).overdue() {
+            Some(format!(
+                "Probe silent for {}, process alive: it is stopped, or a call holds the GIL",
+                span(silence)
+            ))
+        } else if self.sessions.has_devices() {
+            self.notices.why_driver_only()
+        } else if source.probes.is_connected() {
+            let metal =
+                if cfg!(target_os = "macos") { " (set STORMLOG_PROBE_MPS=1 to sample Metal)" } else { "" };
+            Some(format!("Probe connected; no accelerator in use yet{metal}"))
+        } else if self.sessions.is_awaiting_probe() && now > self.began + NO_PROBE_AFTER {
+            self.tell_once(NO_PROBE);
+            Some(NO_PROBE.to_owned())
+        } else {
+            source.no_probe.clone()
+        };
+        if note != self.view.note {
+            self.view.note = note;
+            self.sessions.out.push(Update::Job(self.view.clone()));
+        }
+        self.tell_warnings();
+    }
+
+    fn tell_warnings(&mut self) {
+        self.context.session.warnings().iter().for_each(|warning| self.tell_once(warning));
+    }
+
+    /// A warning whose count has risen is not a new one.
+    fn tell_once(&mut self, warning: &str) {
+        if self.told.len() < 20
+            && self.told.insert(warning.replace(|c: char| c.is_ascii_digit() || c == ',', ""))
+        {
+            (self.context.tell)(warning);
+        }
+    }
+
+    fn warn(&mut self, topic: &str, text: Option<String>) {
+        self.sessions.out.push(Update::Warning { topic: topic.to_owned(), text });
+    }
+
+    fn flush(&mut self) {
+        if let Some(feed) = self.context.source.feed.get().filter(|_| !self.sessions.out.is_empty()) {
+            feed.send(self.sessions.out.drain(..));
+        }
+    }
+}

@@ -1,0 +1,464 @@
+//! Which session each figure of a job belongs to.
+//!
+//! The main session has the job's process tree and the host's limits. A job of one process records
+//! its devices and phases there too. Each rank has a session of its own, and so have the cards that
+//! no probe accounts for.
+
+mod allocator;
+mod cards;
+mod outside;
+mod process;
+mod training;
+mod writer;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::cards::{Cards, PROBE_DELAY};
+use self::process::{HostSample, ProbedProcess, host_origin};
+use self::training::Training;
+use self::writer::SessionWriter;
+use super::facts::ProcessFacts;
+use crate::analysis::batch::{Room, breakdown};
+use crate::collect::process::anonymous;
+use crate::config::Settings;
+use crate::format::probe::{Counters, DeviceFacts, PhaseChange};
+use crate::model::{
+    Event, Identity, JobState, OomCause, Origin, Pool, Process, RunId, SessionSummary, Stall, Timestamp,
+    TrainingFacts,
+};
+use crate::probe::Link;
+use crate::source::{Feed, Update};
+
+/// Starts sampling a process's tree, for as long as the feed stays open.
+type StartSampler = Box<dyn Fn(Link, u32) -> Option<Feed>>;
+
+pub struct JobSessions {
+    main: SessionWriter,
+    /// The process that records in the main session.
+    in_main: Option<Link>,
+    /// False once ranks have taken over: their sum would pass for rank 0.
+    shows_tree: bool,
+    tree: Option<Event>,
+    processes: BTreeMap<Link, ProbedProcess>,
+    writers: BTreeMap<Link, SessionWriter>,
+    cards: Cards,
+    card_writer: SessionWriter,
+    shown_cards: BTreeSet<i32>,
+    /// The cards that a probe accounts for, each with the pid of that probe.
+    joined_cards: BTreeSet<(i32, u32)>,
+    /// When the job began, if a probe is expected and none has connected.
+    awaiting_probe: Option<Duration>,
+    expects_probe: bool,
+    /// The identity that this process's own environment gives, which flags may have replaced.
+    inherited: Identity,
+    start_sampler: StartSampler,
+    /// What is ready for the session.
+    pub out: Vec<Update>,
+}
+
+impl JobSessions {
+    pub fn new(
+        run: &RunId,
+        job: &SessionSummary,
+        settings: &Settings,
+        expects_probe: bool,
+        now: Duration,
+        start_sampler: StartSampler,
+    ) -> Self {
+        let writer =
+            || SessionWriter::new(run.clone(), &job.host, job.pid, job.identity.clone(), settings.interval);
+        Self {
+            main: writer(),
+            in_main: None,
+            shows_tree: true,
+            tree: None,
+            processes: BTreeMap::new(),
+            writers: BTreeMap::new(),
+            cards: Cards::default(),
+            card_writer: writer(),
+            shown_cards: BTreeSet::new(),
+            joined_cards: BTreeSet::new(),
+            awaiting_probe: expects_probe.then_some(now),
+            expects_probe,
+            inherited: Settings::default().identity,
+            start_sampler,
+            out: Vec::new(),
+        }
+    }
+
+    pub fn hello(
+        &mut self,
+        link: Link,
+        pid: u32,
+        parent: u32,
+        launcher: &BTreeMap<String, String>,
+        now: Duration,
+    ) {
+        let own = Identity::from_launcher(|name| launcher.get(name).cloned());
+        let job = &self.main.summary.identity;
+        let typed_id = job.job_id.clone().filter(|_| job.job_id != self.inherited.job_id);
+        // A launcher within the job can give a rank the very numbers that Slurm gave the job.
+        let is_inherited = (own.rank, own.world_size) == (self.inherited.rank, self.inherited.world_size)
+            && (own.world_size == 1 || own.job_id == self.inherited.job_id);
+        let identity = if is_inherited {
+            job.clone()
+        } else {
+            // Ranks are known as one job by their id.
+            let made_up = || Some(format!("{}-{}", self.main.summary.host, self.main.summary.pid));
+            Identity { job_id: typed_id.or(own.job_id.clone()).or_else(made_up), ..own }
+        };
+        self.awaiting_probe = None;
+        let process = self
+            .processes
+            .entry(link)
+            .or_insert_with(|| ProbedProcess::new(pid, parent, identity.clone(), now));
+        process.identity = identity;
+    }
+
+    /// Notes a message of any kind, which the process sent at `time`.
+    pub fn note_message(&mut self, link: Link, time: Timestamp, now: Duration) {
+        if let Some(process) = self.processes.get_mut(&link) {
+            (process.last_received, process.last_sent) = (now, Some(time));
+        }
+    }
+
+    pub fn device(&mut self, link: Link, facts: DeviceFacts) {
+        if let Some(process) = self.processes.get_mut(&link) {
+            process.add_device(facts, &self.cards);
+            self.assign_session(link);
+        }
+    }
+
+    /// Gives the index of a device whose count of OOMs has risen.
+    pub fn sample(&mut self, link: Link, time: Timestamp, devices: Vec<Counters>) -> Option<i32> {
+        // With no accelerator to wait for, a rank's host memory is what there is to show.
+        if self.cards.is_empty() && self.tree.is_some() && self.is_rank(link) && !self.has_series(link) {
+            self.assign_session(link);
+        }
+        let process = self.processes.get_mut(&link)?;
+        process.join(&self.cards);
+        self.joined_cards
+            .extend(process.cards_accounted_for(&self.cards).iter().map(|card| (*card, process.pid)));
+        let writer = self.writers.get_mut(&link).unwrap_or(&mut self.main);
+        process.sample(time, devices, &self.cards, writer, &mut self.out)
+    }
+
+    pub fn phase(&mut self, link: Link, time: Timestamp, change: &PhaseChange) {
+        self.assign_session(link);
+        if let Some(process) = self.processes.get_mut(&link) {
+            let writer = self.writers.get_mut(&link).unwrap_or(&mut self.main);
+            process.change_phase(time, change, &self.cards, writer, &mut self.out);
+        }
+    }
+
+    pub fn note_step(&mut self, link: Link, step: Option<u64>) {
+        self.processes.entry(link).and_modify(|process| process.step = step.or(process.step));
+    }
+
+    pub fn training_on(&mut self, link: Link, key: &str) -> Option<&mut Training> {
+        self.processes.get_mut(&link)?.training_on(key)
+    }
+
+    pub fn note_training(&mut self, link: Link, time: Timestamp, key: &str, facts: TrainingFacts) {
+        if let Some(training) = self.training_on(link, key) {
+            training.set_facts(facts);
+            self.write_breakdowns(link, time, false);
+        } else if let Some(origin) = self.origin_of_memory(link, key) {
+            self.write(Event::of_breakdown(time, origin, breakdown(&facts, None, Room::default())));
+        }
+    }
+
+    fn write_breakdowns(&mut self, link: Link, time: Timestamp, is_last: bool) {
+        if let Some(process) = self.processes.get_mut(&link) {
+            let writer = self.writers.get_mut(&link).unwrap_or(&mut self.main);
+            process.write_breakdowns(time, is_last, &self.cards, writer, &mut self.out);
+        }
+    }
+
+    pub fn note_stall(&mut self, link: Link, time: Timestamp, stall: Stall) {
+        if let Some(pid) = self.pid_of(link) {
+            let (origin, _) = self.origin_for(Some(link), None, None);
+            self.write(Event::of_stall(time, origin, Stall { pid, ..stall }));
+        }
+    }
+
+    pub fn note_driver_only(&mut self, link: Link, reason: Option<String>) {
+        self.processes.entry(link).and_modify(|process| process.driver_only = reason);
+    }
+
+    pub fn why_driver_only(&self, link: Link) -> Option<String> {
+        self.processes.get(&link)?.why_driver_only()
+    }
+
+    /// What the screen calls each of a process's devices, by the probe's key for it.
+    pub fn labels(&self, link: Link) -> BTreeMap<String, String> {
+        let allocators = self.processes.get(&link).into_iter().flat_map(|process| &process.allocators);
+        allocators.map(|known| (known.facts.key.clone(), known.device.label())).collect()
+    }
+
+    pub fn bye(&mut self, link: Link, time: Timestamp) {
+        self.write_breakdowns(link, time, true);
+        if let Some(process) = self.processes.get_mut(&link) {
+            process.said_bye = true;
+            let writer = self.writers.get_mut(&link).unwrap_or(&mut self.main);
+            process.close_phases(time, |_| true, writer, &mut self.out);
+        }
+    }
+
+    /// Notes that the connection has closed. The session stays open for a failure found later.
+    pub fn disconnected(&mut self, link: Link) {
+        if let Some(process) = self.processes.get_mut(&link) {
+            process.gone = true;
+            process.sampler.iter().for_each(Feed::close);
+        }
+    }
+
+    /// Forgets the processes that are gone, except those that `awaited` picks.
+    pub fn forget_ended(&mut self, awaited: impl Fn(Link) -> bool) {
+        // The job's own process stays to the end, which is about to come.
+        let job = self.link_of(self.main.summary.pid as u32);
+        let leaves =
+            |link: &Link, process: &mut ProbedProcess| process.gone && Some(*link) != job && !awaited(*link);
+        for (link, process) in self.processes.extract_if(.., leaves) {
+            let why = "the process has ended";
+            if let Some(mut writer) = self.writers.remove(&link) {
+                writer.close(why, &mut self.out);
+            } else if self.in_main.take_if(|assigned| *assigned == link).is_some()
+                && !process.allocators.is_empty()
+            {
+                // Its devices would otherwise seem to have gone silent.
+                self.main.close(why, &mut self.out);
+            }
+        }
+    }
+
+    /// Takes one tick of the job's sampler or, with a link, of that process's.
+    pub fn note_samples(&mut self, link: Option<Link>, mut events: Vec<Event>, now: Duration) {
+        events.sort_by_key(|event| event.origin.device.memory.pool());
+        for event in events {
+            match (event.origin.device.memory.pool(), event.origin.device.id, link) {
+                (Pool::Device, ..0, _) => self.tree_sample(link, event),
+                (_, _, Some(_)) => {}
+                (Pool::Device, _, None) => self.card_sample(event, now),
+                (Pool::Host | Pool::Shm, _, None) => self.main.adopt(event, &mut self.out),
+            }
+        }
+    }
+
+    pub fn note_processes(&mut self, processes: &[Process], now: Duration) {
+        self.cards.note_processes(processes, now);
+        // The driver goes on listing a process for a moment after its probe has left.
+        self.joined_cards.retain(|&(card, pid)| {
+            self.cards.is_held_by(card, pid) || self.processes.values().any(|process| process.pid == pid)
+        });
+    }
+
+    fn tree_sample(&mut self, link: Option<Link>, mut event: Event) {
+        if event.kind.is_measurement() {
+            let owner = link.or(self.in_main).or_else(|| self.link_of(self.main.summary.pid as u32));
+            if let Some(process) = owner.and_then(|link| self.processes.get_mut(&link)) {
+                process.note_host(HostSample { event: event.clone(), anonymous: anonymous(process.pid) });
+                event = process.with_step(event);
+            }
+            if link.is_none() {
+                self.tree = Some(event.clone());
+            }
+        }
+        let writer = match link {
+            Some(link) => self.writers.get_mut(&link),
+            None => Some(&mut self.main).filter(|_| self.shows_tree),
+        };
+        if let Some(writer) = writer {
+            writer.adopt(event, &mut self.out);
+        }
+    }
+
+    /// A neighbour's card must not raise the job's alerts, nor a preallocated pool pass for use.
+    fn card_sample(&mut self, event: Event, now: Duration) {
+        self.cards.note_sample(&event);
+        let card = event.origin.device.id;
+        if !self.expects_probe {
+            return self.main.adopt(event, &mut self.out);
+        }
+        let no_probe = self.awaiting_probe.is_some_and(|began| now >= began + PROBE_DELAY);
+        let is_joined = self.joined_cards.iter().any(|(joined, _)| *joined == card);
+        if no_probe || self.cards.is_held_by_the_job(card, now) && !is_joined {
+            self.shown_cards.insert(card);
+            self.card_writer.adopt(event, &mut self.out);
+        } else if self.shown_cards.contains(&card) {
+            self.shown_cards.clear();
+            let why = if is_joined { "a probe has taken over" } else { "the job holds no memory on a card" };
+            self.card_writer.close(why, &mut self.out);
+        }
+    }
+
+    /// Gives a process its session, if it has none.
+    fn assign_session(&mut self, link: Link) {
+        let assigned = self.has_series(link);
+        let parent = self.processes.get(&link).and_then(|process| self.link_of(process.parent));
+        // A worker's host memory is part of its parent's.
+        let is_counted = !self.is_rank(link) && parent.is_some_and(|parent| self.has_series(parent));
+        let Some(process) = self.processes.get_mut(&link).filter(|_| !assigned) else { return };
+        let is_the_job = process.identity == self.main.summary.identity;
+        if is_the_job && self.in_main.is_none() && self.shows_tree {
+            self.in_main = Some(link);
+            process.host =
+                process.host.take().or(self.tree.clone().map(|event| HostSample { event, anonymous: None }));
+            return;
+        }
+        if !is_the_job && self.in_main.is_none() && std::mem::take(&mut self.shows_tree) {
+            self.main.close("the ranks have taken over", &mut self.out);
+        }
+        self.writers.insert(link, self.main.beside(process.pid.into(), process.identity.clone()));
+        if process.allocators.is_empty() && !process.gone && !is_counted {
+            process.sampler = (self.start_sampler)(link, process.pid);
+        }
+    }
+
+    fn has_series(&self, link: Link) -> bool {
+        self.in_main == Some(link) || self.writers.contains_key(&link)
+    }
+
+    /// Workers inherit their rank's variables.
+    fn is_rank(&self, link: Link) -> bool {
+        self.processes.get(&link).is_some_and(|process| {
+            let is_its_rank =
+                |other: &ProbedProcess| other.pid == process.parent && other.identity == process.identity;
+            process.identity != self.main.summary.identity && !self.processes.values().any(is_its_rank)
+        })
+    }
+
+    pub fn facts_of(&self, link: Link) -> Option<ProcessFacts> {
+        let process = self.processes.get(&link)?;
+        Some(ProcessFacts {
+            pid: process.pid,
+            connected: process.connected,
+            is_rank: self.is_rank(link),
+            has_series: self.has_series(link),
+            said_bye: process.said_bye,
+            has_python_parent: self.link_of(process.parent).is_some(),
+            last_alive: process.last_sent,
+            phase: process.phase(),
+        })
+    }
+
+    pub fn pid_of(&self, link: Link) -> Option<u32> {
+        Some(self.processes.get(&link)?.pid)
+    }
+
+    pub fn link_of(&self, pid: u32) -> Option<Link> {
+        self.processes.iter().rfind(|(_, process)| process.pid == pid).map(|(link, _)| *link)
+    }
+
+    pub fn has_devices(&self) -> bool {
+        self.processes.values().any(|process| !process.allocators.is_empty())
+    }
+
+    pub fn is_awaiting_probe(&self) -> bool {
+        self.awaiting_probe.is_some()
+    }
+
+    /// The longest time for which a living process with a series has said nothing.
+    pub fn silence(&self, now: Duration) -> Duration {
+        let living = self
+            .processes
+            .iter()
+            .filter(|(link, process)| !process.gone && !process.said_bye && self.has_series(**link));
+        living.map(|(_, process)| now.saturating_sub(process.last_received)).max().unwrap_or_default()
+    }
+
+    /// Where a failure of a process, or with no link of the job, is recorded; and on which card.
+    pub fn origin_for(
+        &mut self,
+        link: Option<Link>,
+        cause: Option<OomCause>,
+        index: Option<i32>,
+    ) -> (Arc<Origin>, Option<i32>) {
+        let Some(link) = link.filter(|link| self.processes.contains_key(link)) else {
+            return (self.main_origin(), None);
+        };
+        if self.processes[&link].identity != self.main.summary.identity {
+            self.assign_session(link);
+        }
+        if !self.has_series(link) {
+            return (self.main_origin(), None);
+        }
+        let process = &self.processes[&link];
+        let allocator = process.allocator(index).filter(|_| matches!(cause, None | Some(OomCause::Device)));
+        let writer = self.writers.get_mut(&link).unwrap_or(&mut self.main);
+        (process.origin(allocator, writer), allocator.and_then(|allocator| allocator.card))
+    }
+
+    /// The series of the memory that a probe calls `key`. A worker's host memory is in its parent's.
+    pub fn origin_of_memory(&mut self, mut link: Link, key: &str) -> Option<Arc<Origin>> {
+        if key != "host" {
+            let process = self.processes.get(&link)?;
+            let allocator = process.allocators.iter().find(|known| known.facts.key == key)?;
+            return Some(
+                process.origin(Some(allocator), self.writers.get_mut(&link).unwrap_or(&mut self.main)),
+            );
+        }
+        for _ in 0..self.processes.len() {
+            if self.has_series(link) || self.is_rank(link) {
+                return Some(self.origin_for(Some(link), Some(OomCause::Host), None).0);
+            }
+            let Some(parent) = self.link_of(self.processes.get(&link)?.parent) else { break };
+            link = parent;
+        }
+        self.shows_tree.then(|| self.main_origin())
+    }
+
+    /// That of the first process with a series, or else the job's tree.
+    pub fn any_origin(&mut self) -> Arc<Origin> {
+        self.origin_for(self.in_main.or(self.writers.keys().next().copied()), None, None).0
+    }
+
+    /// Writes an event unless its session has ended, which it would start again.
+    pub fn write_if_open(&mut self, event: Event) {
+        let (writer, out) = self.writer_of(&event.origin);
+        if event.origin.session.name() == Some(&writer.summary.session_id) {
+            writer.write(event, out);
+        }
+    }
+
+    fn main_origin(&mut self) -> Arc<Origin> {
+        match &self.tree {
+            Some(tree) => self.main.origin(&tree.origin.device, &tree.origin.collector),
+            None => host_origin(&mut self.main),
+        }
+    }
+
+    /// The session of an origin that [`Self::origin_for`] gave.
+    fn writer_of(&mut self, origin: &Origin) -> (&mut SessionWriter, &mut Vec<Update>) {
+        let own = |writer: &&mut SessionWriter| origin.session.name() == Some(&writer.summary.session_id);
+        (self.writers.values_mut().find(own).unwrap_or(&mut self.main), &mut self.out)
+    }
+
+    pub fn summary_of(&mut self, origin: &Origin) -> SessionSummary {
+        self.writer_of(origin).0.summary.clone()
+    }
+
+    pub fn write(&mut self, event: Event) {
+        let (writer, out) = self.writer_of(&event.origin);
+        writer.write(event, out);
+    }
+
+    /// Stops every session at the job's end.
+    pub fn close(&mut self, state: &JobState) {
+        let was = if matches!(state, JobState::Signalled(_)) { "was " } else { "" };
+        self.stop_all(&format!("the job {was}{state}"), state.exit_code());
+    }
+
+    /// The sessions with the job's own figures end last, as readers open the latest.
+    pub fn stop_all(&mut self, why: &str, exit_status: Option<u8>) {
+        self.processes.clear();
+        for writer in [&mut self.card_writer, &mut self.main].into_iter().chain(self.writers.values_mut()) {
+            writer.close_with_status(why, exit_status, &mut self.out);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,23 @@
+//! What a PyTorch memory snapshot says of one device.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Bytes, CallSite};
+
+/// The state when the snapshot was taken, and the peak of its trace.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct MemorySnapshot {
+    pub reserved_bytes: Bytes,
+    pub allocated_bytes: Bytes,
+    /// `None` if the trace has no allocation.
+    pub peak_allocated: Option<Bytes>,
+    pub segments: u64,
+    /// Free bytes in segments that also hold a tensor, and in those that hold none.
+    pub split_bytes: Bytes,
+    pub releasable_bytes: Bytes,
+    pub largest_free_bytes: Bytes,
+    /// By the innermost frame of the user's code, the largest first.
+    pub sites: Vec<CallSite>,
+    pub sites_at_peak: Vec<CallSite>,
+}

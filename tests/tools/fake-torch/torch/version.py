@@ -1,0 +1,3 @@
+"""As in PyTorch, a module is imported after `torch.cuda`."""
+
+hip = None
