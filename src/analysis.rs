@@ -33,11 +33,13 @@ mod phases;
 mod pressure;
 mod reasons;
 mod run_state;
+mod run_summary;
 mod stalls;
 mod state;
 mod statistics;
 mod step_curve;
 mod steps;
+mod sweep;
 mod trend;
 mod unseen;
 mod update;
@@ -47,7 +49,9 @@ use std::collections::HashMap;
 pub use alert::{Alerts, about as alert_about};
 pub use assessment::Assessment;
 pub use censuses::ListedCensus;
+pub use findings::MOST_OF_A_KIND;
 pub use pressure::would_fire;
+pub use sweep::job_rows;
 
 use self::findings::rule::{Purpose, RuleInput};
 use self::host_growth::Grower;
@@ -108,6 +112,11 @@ impl Analysis {
                 self.states[id.0].add_step(seconds);
             }
         }
+    }
+
+    /// Makes the next review look at everything again.
+    pub fn outdate(&mut self) {
+        self.changed_since_review = true;
     }
 
     /// Renews the findings, and adds the alerts that time alone raises. Says whether anything
@@ -378,6 +387,13 @@ impl Analysis {
                 .map(Box::new);
             if let Some(leak) = &mut state.leak {
                 leak.is_the_jobs = grower == Some(Grower::Job);
+            }
+            let shared = state.leak.as_ref().filter(|leak| leak.is_the_jobs).and_then(|leak| leak.forecast);
+            // A task is killed when the limit that it shares is full, not when it alone would fill that.
+            if let Some(shared) = shared.filter(|_| host.is_a_jobs_own_limit()) {
+                for tree in host_growth::trees_within(host, store) {
+                    self.states[tree.id.0].leak.iter_mut().for_each(|leak| leak.forecast = Some(shared));
+                }
             }
         }
     }

@@ -9,6 +9,7 @@ mod filter;
 mod hits;
 mod holders;
 mod hosts;
+mod jobs;
 mod keys;
 mod list;
 mod message;
@@ -27,6 +28,7 @@ pub use events::{EventList, EventRow};
 pub use hits::{ClickTarget, Hits};
 pub use holders::{HolderLine, HolderLineKind, holder_lines};
 pub use hosts::{HostRow, host_rows};
+pub use jobs::job_rows;
 pub use keys::{BINDINGS, Section, hints};
 pub use message::{ActionResult, Effect, Message};
 pub use order::ProcessOrder;
@@ -59,7 +61,7 @@ impl State {
         // One bell is enough for a burst, and it should be for the worst of it.
         let worst =
             tracked.live_alerts.iter().rev().take(unannounced as usize).max_by_key(|alert| alert.severity);
-        worst.cloned().map(Effect::Announce).into_iter().collect()
+        worst.cloned().map(Effect::Announce).into_iter().chain(self.refresh_jobs(tracked)).collect()
     }
 
     /// When the job that the dashboard was opened on dies, its post-mortem comes up by itself, once.
@@ -78,6 +80,7 @@ impl State {
 
 /// Decides what a message does. It touches no clock, file or terminal.
 pub fn update(state: &mut State, message: Message, world: World) -> Vec<Effect> {
+    state.has_had_input |= matches!(message, Message::Key(_) | Message::Mouse(_));
     let mut effects = match message {
         Message::Key(key) => {
             state.notice = None;

@@ -50,7 +50,7 @@ pub struct Settings {
     pub webhook: Option<String>,
     pub on_cleanup: Option<String>,
 
-    /// May hold `{host}`, `{rank}` and `{job_id}`.
+    /// May hold `{host}`, `{rank}`, `{job_id}`, `{job}` and `{step}`.
     pub sink: Option<PathBuf>,
     pub sink_max: Bytes,
     pub metrics: Option<SocketAddr>,
@@ -61,6 +61,8 @@ pub struct Settings {
     pub no_census: bool,
     pub trace_allocations: bool,
     pub profile_on_stop: bool,
+    /// `None` is on under Slurm alone.
+    pub stderr_warning: Option<bool>,
     pub oom_dir: Option<PathBuf>,
     pub oom_events: usize,
     pub oom_keep: usize,
@@ -73,6 +75,8 @@ pub struct Settings {
     pub no_mouse: bool,
     pub no_bell: bool,
 
+    /// The dashboard is the task of a Slurm step, which ends with it. No flag sets this.
+    pub quitting_ends_job: bool,
     /// Where the threshold editor saves. It need not exist.
     pub config_file: Option<PathBuf>,
 }
@@ -110,6 +114,7 @@ impl Default for Settings {
             no_census: false,
             trace_allocations: false,
             profile_on_stop: false,
+            stderr_warning: None,
             oom_dir: None,
             oom_events: 10_000,
             oom_keep: 5,
@@ -119,6 +124,7 @@ impl Default for Settings {
             ascii: false,
             no_mouse: false,
             no_bell: false,
+            quitting_ends_job: false,
             config_file: None,
         }
     }

@@ -2,19 +2,25 @@
 
 mod client;
 mod control;
+mod endings;
 mod folder;
 pub mod inherited;
 mod launch;
 pub mod logger;
 pub mod orphans;
 mod output;
+mod reading;
 mod record;
+mod slurm_runs;
 mod socket;
 mod sources;
 mod trim;
 
-pub use client::{OnlyRuns, RunView, only_runs};
+pub use client::{RunView, only_runs};
+pub use endings::settle;
 pub use folder::{Run, Runs};
 pub use launch::{Unstartable, run_unrecorded};
+pub use reading::{assess, read_once};
 pub use record::{AttachedSource, Recorder, Streams};
+pub use slurm_runs::{JOB_PREFIX, SlurmRuns};
 pub use sources::with_jobs;

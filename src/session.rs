@@ -10,6 +10,7 @@ mod cleanup;
 mod core;
 mod error;
 mod ingest;
+mod jobs;
 mod lifecycle;
 mod phase;
 mod start_stop;
@@ -252,6 +253,10 @@ impl TrackerSession {
 
     pub(crate) fn send_input(&self, typed: &crate::model::Typed) -> Result<(), ControlError> {
         self.core.controls.first().ok_or(ControlError::NoJob)?.send_input(typed)
+    }
+
+    pub(crate) fn load_job(&self, name: &str) {
+        self.core.controls.iter().for_each(|control| control.load_job(name));
     }
 
     /// Stops for good, waiting at most `timeout` for a slow disk or hook.

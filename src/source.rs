@@ -18,8 +18,8 @@ pub use feed::{Feed, Source};
 
 use crate::config::Settings;
 use crate::model::{
-    Alert, CallSite, CleanupLevel, CleanupOutcome, Event, JobView, Process, SessionId, SessionSummary,
-    SkippedLine, SourceStatus, Thresholds, Typed, Writer,
+    Alert, CallSite, CleanupLevel, CleanupOutcome, Event, JobView, Process, RunSummary, SessionId,
+    SessionSummary, SkippedLine, SourceStatus, Thresholds, Typed, Writer,
 };
 
 /// News from a source.
@@ -49,6 +49,8 @@ pub enum Update {
         text: Option<String>,
     },
     Job(JobView),
+    /// What runs' folders and Slurm say of them. Their sinks may or may not be read too.
+    Runs(Vec<RunSummary>),
     /// New lines of the job's output.
     Output(Vec<String>),
     /// The thresholds that a recorder is using.
@@ -117,6 +119,9 @@ pub trait Control: Send + Sync {
     fn hooks_for(&self, _session: &SessionId) -> Vec<u64> {
         Vec::new()
     }
+
+    /// Begins to read the sinks of a job that has only been listed. Returns at once.
+    fn load_job(&self, _name: &str) {}
 
     /// Passes on a change of alert state. Returns at once.
     fn alert(&self, _alert: &Alert) {}

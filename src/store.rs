@@ -2,6 +2,7 @@
 
 mod bounded;
 mod history;
+mod jobs;
 mod log;
 mod packed;
 mod phases;
@@ -15,6 +16,7 @@ use std::time::Duration;
 use foldhash::{HashMap, HashMapExt};
 
 pub use history::{Column, Extent, Point};
+pub use jobs::JobLog;
 pub use log::{Cursor, EventBatch, EventLog, Logged};
 pub use phases::PhaseTrack;
 pub use series::{Current, Series};
@@ -45,6 +47,8 @@ pub struct SessionLog {
     pub stopped: bool,
     /// Whether it has a `start` event.
     pub started: bool,
+    /// That of its job, from its `stop` event.
+    pub exit_status: Option<i64>,
     pub writer: Writer,
     pub phases: PhaseTrack,
 }
@@ -76,6 +80,7 @@ type SeriesSlot = (usize, String, Pool, u32, i32);
 pub struct Store {
     /// The latest table of processes, for advice that names them.
     pub processes: Arc<[Process]>,
+    pub jobs: JobLog,
     budget: Bytes,
     series: Vec<Series>,
     by_key: HashMap<SeriesSlot, SeriesId>,
@@ -90,7 +95,6 @@ pub struct Store {
     by_session: HashMap<SessionId, usize>,
     event_types: Vec<(EventKind, u64)>,
     refused: u64,
-    exit_status: Option<i64>,
 }
 
 impl Store {
@@ -98,6 +102,7 @@ impl Store {
     pub fn new(budget: Bytes) -> Self {
         Self {
             processes: Arc::new([]),
+            jobs: JobLog::default(),
             budget,
             series: Vec::new(),
             by_key: HashMap::new(),
@@ -109,7 +114,6 @@ impl Store {
             by_session: HashMap::new(),
             event_types: Vec::new(),
             refused: 0,
-            exit_status: None,
         }
     }
 
@@ -141,9 +145,9 @@ impl Store {
             _ if event.kind == EventKind::Start => (session.started, session.stopped) = (true, false),
             Body::Stop { exit_status } => {
                 session.stopped = true;
-                let failure = self.exit_status.filter(|status| *status != 0);
-                self.exit_status = failure.or(*exit_status).or(self.exit_status);
+                session.exit_status = worst_status([session.exit_status, *exit_status]);
             }
+            Body::SlurmJob(job) => event.origin.run.iter().for_each(|run| self.jobs.note(run, job)),
             _ => {}
         }
         Some(Recorded { series: id, point })
@@ -165,9 +169,21 @@ impl Store {
         }
     }
 
-    /// How a recorded job ended. Of several, the first that failed.
+    /// How a recorded job ended. Of several, the first that failed. Earlier attempts do not count.
     pub fn exit_status(&self) -> Option<i64> {
-        self.exit_status
+        let counts = |series: &&Series| {
+            self.jobs.of(&series.origin).is_none_or(|job| !self.jobs.is_earlier_attempt(job))
+        };
+        self.exit_status_of(self.series.iter().filter(counts))
+    }
+
+    pub fn exit_status_of<'a>(&self, series: impl Iterator<Item = &'a Series>) -> Option<i64> {
+        worst_status(series.map(|series| self.session_of(series).exit_status))
+    }
+
+    /// What tells an origin's run from others. The recorders of one job share the job's name.
+    pub fn run_name<'a>(&'a self, origin: &'a Origin) -> Option<&'a str> {
+        self.jobs.name_of(origin).or(origin.run_name())
     }
 
     /// Every series, in the order of their ids.
@@ -336,12 +352,17 @@ impl Store {
                 span: None,
                 stopped: false,
                 started: false,
+                exit_status: None,
                 writer: Writer::Unknown,
                 phases,
             });
             self.sessions.len() - 1
         })
     }
+}
+
+fn worst_status(statuses: impl IntoIterator<Item = Option<i64>>) -> Option<i64> {
+    statuses.into_iter().flatten().min_by_key(|status| *status == 0)
 }
 
 /// Within a session, a record that lacks the run, the job id or a name is still of the same series.

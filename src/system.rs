@@ -1,5 +1,6 @@
-//! Files, child processes and HTTP, as several modules need them.
+//! Files, child processes, HTTP and Slurm's commands, as several modules need them.
 
 pub mod detached;
 pub mod http;
 pub mod owned;
+pub mod slurm;

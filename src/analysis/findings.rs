@@ -16,6 +16,7 @@ mod outside;
 mod pressure;
 pub mod rule;
 pub mod silent;
+mod slurm;
 mod spike;
 pub mod stalled;
 
@@ -26,7 +27,7 @@ use crate::model::text::grouped;
 use crate::model::{Finding, FindingKind, Memory, Pool};
 
 /// What holds for more series than this is counted in the worst finding, and a review lists no more.
-const MOST_OF_A_KIND: usize = 32;
+pub const MOST_OF_A_KIND: usize = 32;
 
 const RULES: &[Rule] = &[
     incident::OOM,
@@ -65,9 +66,9 @@ pub fn write<'a>(inputs: &(impl Iterator<Item = RuleInput<'a>> + Clone)) -> Vec<
                 largest_holders::add(input, &mut finding);
             }
             finding.step = finding.step.or_else(|| input.series.step_at(finding.time));
-            findings.push((input.store.is_replaced(input.series), finding));
+            findings.push(finding);
         }
-        if let Some((_, worst)) = findings.get_mut(first).filter(|_| found.len() > MOST_OF_A_KIND) {
+        if let Some(worst) = findings.get_mut(first).filter(|_| found.len() > MOST_OF_A_KIND) {
             let others = grouped(found.len() as u64 - 1);
             worst.message = format!("{} (and {others} more)", worst.message);
             let listed =
@@ -75,11 +76,14 @@ pub fn write<'a>(inputs: &(impl Iterator<Item = RuleInput<'a>> + Clone)) -> Vec<
             worst.evidence.push(format!("{others} others are in the same state{listed}"));
         }
     }
-    findings.sort_by_key(|(replaced, finding)| {
+    let Some(store) = inputs.clone().next().map(|input| input.store) else { return findings };
+    slurm::revise(&mut findings, store);
+    findings.sort_by_cached_key(|finding| {
         // An address space is the job's own, and may be full long before the host is.
         let memory = finding.origin.device.memory;
         let pool = if memory == Memory::AddressSpace { Pool::Device } else { memory.pool() };
-        (Reverse(finding.severity), *replaced, pool, finding.kind)
+        let series = store.series(store.find(&finding.origin).unwrap_or(finding.series));
+        (Reverse(finding.severity), store.is_replaced(series), pool, finding.kind)
     });
-    findings.into_iter().map(|(_, finding)| finding).collect()
+    findings
 }

@@ -23,13 +23,7 @@ pub enum Grower {
 
 /// Who takes the memory by which `host` grows. The job's own leaks must have been judged.
 pub fn grower(host: &Series, growth: &Leak, states: &[SeriesState], store: &Store) -> Grower {
-    let is_beside = |(tree, _): &(&Series, &SeriesState)| {
-        tree.origin.device.memory == Memory::Tree
-            && tree.origin.host == host.origin.host
-            && tree.first_event <= host.last_event
-            && host.last_event.since(tree.last_event) < RECORDER_LAG
-    };
-    let trees = || store.all().iter().zip(states).filter(is_beside).map(|(_, state)| state);
+    let trees = || trees_within(host, store).map(|tree| &states[tree.id.0]);
     let kept = |tree: &SeriesState| match &tree.leak {
         Some(leak) => leak.rate() * growth.age,
         None => tree.trend.kept_lately(growth.age).unwrap_or(0.0),
@@ -40,8 +34,23 @@ pub fn grower(host: &Series, growth: &Leak, states: &[SeriesState], store: &Stor
     };
     match trees().map(kept).reduce(|a, b| a + b) {
         None => Grower::Unknown,
+        // Other tasks' part in it is the job's too.
+        Some(_) if host.is_a_jobs_own_limit() && trees().any(leaks) => Grower::Job,
         Some(kept) if 2.0 * kept < growth.gained().as_f64() => Grower::Others,
         Some(_) if trees().any(leaks) => Grower::Job,
         Some(_) => Grower::HealthyJob,
     }
+}
+
+/// The process trees that count toward the limit of `host`.
+pub fn trees_within<'a>(host: &'a Series, store: &'a Store) -> impl Iterator<Item = &'a Series> {
+    let job = |series: &'a Series| store.jobs.of(&series.origin).map(|job| &job.name);
+    let own_job = job(host).filter(|_| host.is_a_jobs_own_limit());
+    store.all().iter().filter(move |tree| {
+        tree.origin.device.memory == Memory::Tree
+            && tree.origin.host == host.origin.host
+            && tree.first_event <= host.last_event
+            && host.last_event.since(tree.last_event) < RECORDER_LAG
+            && own_job.is_none_or(|own| job(tree) == Some(own))
+    })
 }

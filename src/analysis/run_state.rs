@@ -40,6 +40,7 @@ impl Activity {
         let status = session.summary.as_ref().map(|summary| summary.status);
         let is_overdue = age.is_some_and(|age| age > cadence.overdue());
         let writer_is_gone = match session.writer {
+            _ if store.jobs.is_over(&series.origin) => true,
             Writer::Alive => false,
             Writer::Gone => true,
             // The age of a record from the future says nothing.

@@ -24,7 +24,15 @@ impl Unseen {
     pub fn of(series: &Series, state: &SeriesState, store: &Store) -> Option<Self> {
         let (activity, collector) = (state.activity, &state.collector);
         let is_tracked = series.origin.device.memory.is_tracked();
-        let is_awaited = is_tracked && activity.owes_stop && !activity.stopped && !state.run_state.is_dead();
+        let (jobs, origin) = (&store.jobs, &series.origin);
+        if jobs.of(origin).is_some_and(|job| jobs.is_earlier_attempt(job)) {
+            return None;
+        }
+        let is_awaited = is_tracked
+            && activity.owes_stop
+            && !activity.stopped
+            && !state.run_state.is_dead()
+            && !jobs.explains_end(origin, series.last_event);
         let had_long_gap = state.is_recording && duration(collector.seconds_lost) > series.cadence().ended();
         let unseen = match activity.delay {
             _ if series.health == Health::Unhealthy => Self::Unreadable,

@@ -101,6 +101,7 @@ impl SeriesState {
                     alerts.push((series.id, alert::collector(series, self, event.time)));
                 }
             }
+            (EventKind::Died, _) if store.jobs.explains_end(&event.origin, event.time) => {}
             (EventKind::Failed, _) => self.error = Some(Box::new(event.clone())),
             (kind, _) if *kind == EventKind::Died || event.is_oom() => {
                 // Deciding its cause takes seconds, so it may follow later samples. That is no step of the clock.

@@ -7,14 +7,20 @@ use super::state::Frozen;
 use super::{
     ActionResult, Dialog, Editor, Effect, Scaling, State, TextPage, View, World, process_rows, timeline,
 };
-use crate::model::{CleanupLevel, Process, SeriesId, Thresholds, Timestamp};
+use crate::model::{CleanupLevel, JobState, Process, SeriesId, Thresholds, Timestamp};
 use crate::output::export;
 
 impl State {
     pub(super) fn act(&mut self, action: Action, world: World) -> Option<Effect> {
         let tracked = world.tracked;
         match action {
-            Action::Quit => return Some(Effect::Quit),
+            Action::Quit => {
+                let is_running = tracked.own_job().is_none_or(|job| job.state == JobState::Running);
+                if !(self.quitting_ends_job && is_running) {
+                    return Some(Effect::Quit);
+                }
+                self.dialog = Some(Dialog::EndJob);
+            }
             Action::Suspend => return Some(Effect::Suspend),
             Action::Show(place) => self.view = *self.views(tracked).get(place)?,
             Action::NextView | Action::PreviousView => {
@@ -128,7 +134,8 @@ impl State {
             if self.view == View::OVERVIEW {
                 self.series_list.choose(None);
             }
-            self.view = self.mode.home();
+            self.series_list.pick_job(None);
+            self.view = self.home;
         }
     }
 

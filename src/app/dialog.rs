@@ -37,6 +37,8 @@ pub enum Dialog {
     /// A line for the job with this run id. It stays open from line to line, as a debugger needs.
     JobInput(String, tui_input::Input),
     AggressiveCleanup,
+    /// Asks before a quit that makes Slurm end the job.
+    EndJob,
     Signal {
         process: Box<Process>,
         choice: usize,

@@ -106,7 +106,10 @@ impl State {
             (Dialog::Export(input) | Dialog::JobInput(_, input), _) => {
                 input.handle_event(&Input::Key(key));
             }
-            (_, Some(Action::Quit)) => return Some(Effect::Quit),
+            (Dialog::EndJob, _) => {
+                return matches!(key.code, KeyCode::Char('y' | 'Y')).then_some(Effect::Quit);
+            }
+            (_, Some(Action::Quit)) => return self.act(Action::Quit, world),
             (Dialog::AggressiveCleanup, _) => {
                 return is_yes.then(|| self.clean_up(CleanupLevel::Aggressive, world)).flatten();
             }

@@ -1,6 +1,8 @@
 //! What moving, selecting and opening mean in each view.
 
-use super::{Dialog, HolderLine, List, State, TextPage, View, holder_lines, host_rows, process_rows};
+use super::{
+    Dialog, HolderLine, List, State, TextPage, View, holder_lines, host_rows, job_rows, process_rows,
+};
 use crate::model::SeriesId;
 
 impl List {
@@ -66,6 +68,18 @@ impl List {
             state.holder = holder_lines(state, world.tracked).0.get(row).map(HolderLine::key);
         },
         open: |state, _, _| state.view = View::FINDINGS,
+    };
+
+    pub const JOBS: Self = Self {
+        position: |state, world| counted(job_rows(state, world.tracked)),
+        select: |state, row, world| {
+            state.job = job_rows(state, world.tracked).0.get(row).map(|row| row.job.clone())
+        },
+        open: |state, row, world| {
+            if let Some(row) = job_rows(state, world.tracked).0.get(row) {
+                state.open_job(&row.job);
+            }
+        },
     };
 
     pub const HOSTS: Self = Self {

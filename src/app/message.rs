@@ -37,6 +37,8 @@ pub enum Effect {
     Diagnose(Option<SeriesId>),
     Snapshot,
     SendInput(Typed),
+    /// Read the recordings of a job that has only been listed.
+    LoadJob(String),
     Signal {
         target: ProcessIdentity,
         signal: rustix::process::Signal,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::World;
 use super::filter::Filter;
-use crate::model::{FindingKind, Health, Memory, SeriesId, SessionId, Severity};
+use crate::model::{FindingKind, Health, Memory, Origin, SeriesId, SessionId, Severity};
 use crate::session::Tracked;
 use crate::store::Series;
 
@@ -51,6 +51,8 @@ pub struct SeriesList {
     pub has_earlier_sessions: bool,
     /// The session that the user picked; `None` shows each device's latest.
     pub session: Option<SessionId>,
+    /// The job of a sweep that the user opened.
+    pub job: Option<String>,
     /// By series id.
     statuses: Vec<SeriesStatus>,
     chosen: Option<SeriesId>,
@@ -77,6 +79,7 @@ impl SeriesList {
     pub(super) fn reveal(&mut self, id: SeriesId, tracked: &Tracked) {
         let series = tracked.store.series(id);
         if !self.in_order.contains(&id) {
+            self.pick_job(None);
             let is_past = tracked.store.is_replaced(series) || tracked.is_of_an_ended_run(&series.origin);
             self.pick_session(is_past.then(|| series.origin.session.clone()));
         }
@@ -86,6 +89,17 @@ impl SeriesList {
     pub(super) fn pick_session(&mut self, session: Option<SessionId>) {
         self.session = session;
         self.outdate();
+    }
+
+    pub(super) fn pick_job(&mut self, job: Option<String>) {
+        if self.job != job {
+            (self.job, self.chosen, self.automatic) = (job, None, None);
+            self.outdate();
+        }
+    }
+
+    pub fn is_of_the_job(&self, origin: &Origin, tracked: &Tracked) -> bool {
+        self.job.as_deref().is_none_or(|job| tracked.store.jobs.name_of(origin) == Some(job))
     }
 
     pub(super) fn outdate(&mut self) {
@@ -116,11 +130,12 @@ impl SeriesList {
                 store.current().filter(|series| !world.tracked.is_of_an_ended_run(&series.origin)).collect()
             }
         };
+        shown.retain(|series| self.is_of_the_job(&series.origin, world.tracked));
         self.has_many_hosts = shown.windows(2).any(|pair| pair[0].origin.host != pair[1].origin.host);
         self.is_history = shown.iter().all(|series| series.is_stale(world.now));
-        self.is_partial = !filter.is_empty() || self.session.is_some();
-        self.has_earlier_sessions =
-            store.all().iter().filter(|series| series.has_figures()).count() > shown.len();
+        self.is_partial = !filter.is_empty() || self.job.is_some() || self.session.is_some();
+        self.has_earlier_sessions = self.job.is_none()
+            && store.all().iter().filter(|series| series.has_figures()).count() > shown.len();
         shown.retain(|series| filter.admits(|| describe(series)));
         shown.sort_by_key(|&series| {
             let origin = &series.origin;

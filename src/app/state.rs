@@ -69,17 +69,14 @@ impl Tab {
     }
 }
 
-impl Mode {
-    /// Where the dashboard starts, and where `Esc` leads.
-    pub(super) fn home(&self) -> View {
-        if *self == Self::Fleet { View::HOSTS } else { View::OVERVIEW }
-    }
-}
-
 #[derive(Debug)]
 pub struct State {
     pub mode: Mode,
     pub view: View,
+    /// Where the dashboard starts, and where `Esc` leads.
+    pub(super) home: View,
+    pub(super) has_had_input: bool,
+    pub(super) quitting_ends_job: bool,
     pub dialog: Option<Dialog>,
     pub notice: Option<Notice>,
     pub series_list: SeriesList,
@@ -87,9 +84,11 @@ pub struct State {
     pub frozen: Option<Frozen>,
     pub events: EventList,
     pub process_order: ProcessOrder,
-    /// The selected process, host and finding; `None` is the first.
+    /// The selected process, host, job and finding; `None` is the first.
     pub process: Option<u32>,
     pub host: Option<String>,
+    pub(super) job: Option<String>,
+    pub(super) job_to_load: Option<String>,
     pub(super) finding: Option<(FindingKind, SeriesId)>,
     /// The selected holder: its series, process and name.
     pub(super) holder: Option<(SeriesId, u32, String)>,
@@ -116,8 +115,14 @@ impl State {
             [path] => Mode::Following(path.to_string_lossy().into_owned()),
             paths => Mode::Following(format!("{} paths", paths.len())),
         };
+        let home = if mode == Mode::Fleet { View::HOSTS } else { View::OVERVIEW };
         Self {
-            view: mode.home(),
+            view: home,
+            home,
+            has_had_input: false,
+            quitting_ends_job: settings.quitting_ends_job,
+            job: None,
+            job_to_load: None,
             timeline: Viewport::new(matches!(mode, Mode::Following(_))),
             mode,
             dialog: None,
@@ -172,7 +177,8 @@ impl State {
             filter
                 .admits(|| format!("{} {} {}", finding.severity.name(), finding.kind.name(), finding.message))
         };
-        let findings: Vec<_> = tracked.analysis.findings().iter().filter(passes).collect();
+        let of_the_job = |finding: &&Finding| self.series_list.is_of_the_job(&finding.origin, tracked);
+        let findings: Vec<_> = tracked.analysis.findings().iter().filter(of_the_job).filter(passes).collect();
         let selected =
             findings.iter().position(|finding| Some((finding.kind, finding.series)) == self.finding);
         (findings, selected.unwrap_or(0))

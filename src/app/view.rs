@@ -13,5 +13,6 @@ impl View {
     pub const FINDINGS: Self = Self("Findings");
     pub const OUTPUT: Self = Self("Output");
     pub const HOLDERS: Self = Self("Holders");
+    pub const JOBS: Self = Self("Jobs");
     pub const HOSTS: Self = Self("Hosts");
 }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use clap::{Arg, ArgMatches};
 
+use super::inputs::{Extent, Inputs, job_named};
 use super::{Command, Exit, dashboard, print};
 use crate::config::{Group, Settings};
-use crate::job::{Run, RunView, Runs, logger};
+use crate::job::{JOB_PREFIX, Run, RunView, Runs, SlurmRuns, logger, settle};
 use crate::model::text::clean;
 use crate::model::{JobInput, JobState};
 use crate::session::TrackerSession;
@@ -18,7 +19,7 @@ pub(super) const COMMAND: Command = Command {
     arguments: |command| {
         command.arg(
             Arg::new("RUN")
-                .help("Its id, or the start or end of that [default: the latest live run, else the latest]"),
+                .help("Its id, the start or end of that, or job:ID for a Slurm job [default: the latest live run, else the latest]"),
         )
     },
     run,
@@ -26,7 +27,11 @@ pub(super) const COMMAND: Command = Command {
 
 fn run(matches: &ArgMatches, settings: Settings) -> anyhow::Result<Exit> {
     let name = matches.get_one::<String>("RUN").map(String::as_str);
-    let run = Runs::of_user().and_then(|runs| runs.find(name))?;
+    if let Some(job) = name.map(|name| job_named(name.as_ref())).transpose()?.flatten() {
+        return show_job(job, &settings);
+    }
+    let mut run = Runs::of_user().and_then(|runs| runs.find(name))?;
+    settle(std::slice::from_mut(&mut run));
     if !dashboard::has_terminal() {
         print::out(&heading(&run))?;
         return super::report::print_once(&Settings { follow: vec![run.sink()], ..settings });
@@ -51,10 +56,22 @@ fn heading(run: &Run) -> String {
     format!("{}\n{}\n", lines.join("\n"), scope.unwrap_or_default())
 }
 
-/// Shows the run until the user quits, and says how to come back.
-pub(super) fn show(run: Run, settings: &Settings) -> anyhow::Result<Exit> {
-    // The sink, the hooks and the figures are the recorder's.
-    let settings = Settings {
+/// Shows all runs of a Slurm job or array or, without a terminal, prints their report.
+pub(super) fn show_job(job: SlurmRuns, settings: &Settings) -> anyhow::Result<Exit> {
+    if !dashboard::has_terminal() {
+        let mut inputs = Inputs::default();
+        inputs.add_job(&job, Extent::WorstJobs);
+        return super::report::print_report(settings, &inputs);
+    }
+    let settings =
+        Settings { follow: vec![format!("{JOB_PREFIX}{}", job.name).into()], ..only_watching(settings) };
+    let session = Arc::new(TrackerSession::new(&settings, vec![Box::new(RunView::of_job(job))]));
+    dashboard::show(&session, &settings).map(|()| Exit::Done)
+}
+
+/// The sink, the hooks and the figures are the recorder's.
+fn only_watching(settings: &Settings) -> Settings {
+    Settings {
         sink: None,
         on_alert: None,
         webhook: None,
@@ -62,13 +79,21 @@ pub(super) fn show(run: Run, settings: &Settings) -> anyhow::Result<Exit> {
         ssh: None,
         prometheus: None,
         ..settings.clone()
-    };
+    }
+}
+
+/// Shows the run until the user quits, and says how to come back.
+pub(super) fn show(run: Run, settings: &Settings) -> anyhow::Result<Exit> {
+    let settings = only_watching(settings);
     let session = Arc::new(TrackerSession::new(&settings, vec![Box::new(RunView::of(run.clone()))]));
     let shown = dashboard::show(&session, &settings);
     let run = run.refreshed();
     let (input, is_recording_off) =
         session.read(|tracked| tracked.job.as_ref().map(|job| (job.input, job.is_recording_off))).unzip();
     let state = match (&run.state, &run.verdict) {
+        (JobState::Running, _) if settings.quitting_ends_job => {
+            format!("Slurm now ends this step, and the job (pid {}) with it", run.job_pid)
+        }
         (JobState::Running, _) if input == Some(JobInput::Awaited) => {
             format!("the job (pid {}) is waiting for input", run.job_pid)
         }
@@ -77,6 +102,12 @@ pub(super) fn show(run: Run, settings: &Settings) -> anyhow::Result<Exit> {
         }
         (JobState::Lost, _) if !run.is_over() => {
             format!("the job goes on (pid {}) without a recorder", run.job_pid)
+        }
+        (JobState::Running, _) if run.slurm.is_some() && run.is_here() => {
+            format!(
+                "the job goes on (pid {}) for as long as its Slurm step does, so keep that open",
+                run.job_pid
+            )
         }
         (JobState::Running, _) => format!("the job goes on (pid {}), and so does its recording", run.job_pid),
         (_, Some(verdict)) => verdict.clone(),

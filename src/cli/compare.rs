@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgMatches};
 
+use super::inputs::{Extent, Inputs};
 use super::report::{look, with_output_flags, with_report, write_page};
-use super::{Command, Exit, UsageError, inputs, outputs, print};
+use super::{Command, Exit, UsageError, outputs, print};
 use crate::config::{Group, Settings};
 use crate::output::authorship::is_report_page;
 use crate::output::report::Comparison;
@@ -30,25 +31,23 @@ pub(super) const COMMAND: Command = Command {
 
 fn run(matches: &ArgMatches, settings: Settings) -> anyhow::Result<Exit> {
     let settings = Settings { ascii: settings.ascii || matches.get_flag("ascii"), ..settings };
-    let [(a, a_runs), (b, b_runs)] = ["A", "B"].map(|side| {
-        let follow = inputs::paths(matches, side);
-        (Settings { follow, ..settings.clone() }, inputs::runs_in_shared_sinks(matches, side))
-    });
-    if a.follow == b.follow && a.follow[0].as_os_str() == "-" {
+    let [a, b] = ["A", "B"].map(|side| Inputs::named(matches, side, Extent::Everything));
+    let (a, b) = (a?, b?);
+    if a.paths == b.paths && a.paths[0].as_os_str() == "-" {
         return Err(UsageError("only one of A and B can be standard input".to_owned()).into());
     }
     let page = matches.get_one::<PathBuf>("html").map(PathBuf::as_path);
     if let Some(page) = page {
-        outputs::protect(&[&a.follow[..], &b.follow].concat(), page, "report", is_report_page)?;
+        outputs::protect(&[&a.paths[..], &b.paths].concat(), page, "report", is_report_page)?;
     }
-    let (printed, html, has_regressed, early_end) = with_report(&a, &a_runs, |before, _| {
-        with_report(&b, &b_runs, |after, _| {
+    let (printed, html, has_regressed, early_end) = with_report(&settings, &a, |before, _| {
+        with_report(&settings, &b, |after, _| {
             let comparison = Comparison::new([before, after], settings.tolerance)
                 .map_err(|why| anyhow::anyhow!("the runs cannot be compared: {why}"))?;
             let printed = if matches.get_flag("json") {
                 comparison.json(settings.ascii)
             } else {
-                comparison.text(look(&a))
+                comparison.text(look(&settings))
             };
             let html = page.map(|_| comparison.html()).transpose()?;
             anyhow::Ok((printed, html, comparison.has_regressed(), comparison.early_end()))

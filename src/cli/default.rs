@@ -6,9 +6,11 @@ use std::sync::Arc;
 use clap::{Arg, ArgMatches};
 
 use super::dashboard::{has_terminal, show};
+use super::inputs::job_named;
 use super::sources::{choose_source, note_unused_device, source_arguments, unused_device};
 use super::{Command, Exit, UsageError};
 use crate::config::{Group, Settings};
+use crate::job::JOB_PREFIX;
 use crate::model::text::did_you_mean;
 use crate::session::TrackerSession;
 
@@ -35,8 +37,13 @@ pub(super) const COMMAND: Command = Command {
 
 fn run(matches: &ArgMatches, mut settings: Settings) -> anyhow::Result<Exit> {
     settings.follow = matches.get_many::<PathBuf>("PATH").into_iter().flatten().cloned().collect();
-
     choose_source(matches, &mut settings)?;
+    if let [word] = &settings.follow[..]
+        && is_a_job(word)
+        && let Some(job) = job_named(word)?
+    {
+        return super::attach::show_job(job, &settings);
+    }
     // A copy of what is only being looked at would push the user's own runs out of their sink.
     settings.sink.take_if(|_| !settings.follow.is_empty() && !matches.contains_id("sink"));
     let follows_files = !settings.follow.is_empty() && settings.ssh.is_none();
@@ -58,8 +65,14 @@ fn run(matches: &ArgMatches, mut settings: Settings) -> anyhow::Result<Exit> {
 /// A path that does not exist is more likely a mistyped command than a recording to wait for.
 pub(super) fn check_paths(matches: &ArgMatches, commands: &[Command]) -> Result<(), UsageError> {
     let mut paths = matches.get_many::<PathBuf>("PATH").into_iter().flatten();
-    let missing = paths.find(|path| *path != Path::new("-") && !path.exists() && !matches.contains_id("ssh"));
+    let missing = paths.find(|path| {
+        *path != Path::new("-") && !path.exists() && !is_a_job(path) && !matches.contains_id("ssh")
+    });
     missing.map_or(Ok(()), |path| Err(not_a_path(path, commands)))
+}
+
+fn is_a_job(word: &Path) -> bool {
+    word.to_string_lossy().starts_with(JOB_PREFIX)
 }
 
 fn not_a_path(path: &Path, commands: &[Command]) -> UsageError {

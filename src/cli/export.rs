@@ -12,7 +12,7 @@ use clap::{Arg, ArgMatches};
 
 use self::existing::ExistingOutput;
 use self::filter::EventFilter;
-use super::inputs::{self, ReadProgress};
+use super::inputs::{self, Extent, Inputs, ReadProgress};
 use super::{Command, Exit, UsageError, print};
 use crate::config::{Group, Settings};
 use crate::format::decode::Detail;
@@ -93,7 +93,7 @@ impl InputSummary {
 }
 
 fn run(matches: &ArgMatches, settings: Settings) -> anyhow::Result<Exit> {
-    let paths = inputs::paths(matches, "PATH");
+    let Inputs { paths, runs, .. } = Inputs::named(matches, "PATH", Extent::Everything)?;
     let output = matches.get_one::<PathBuf>("output").cloned().unwrap_or_default();
     let format = ExportFormat::of(&output).map_err(|error| UsageError(error.to_string()))?;
     let mut filter = EventFilter::new(matches)?;
@@ -103,13 +103,7 @@ fn run(matches: &ArgMatches, settings: Settings) -> anyhow::Result<Exit> {
         InputSummary { unproven: ExistingOutput::in_doubt(matches, &output), ..InputSummary::default() };
     let mut refusal = None;
     let written = export::write(&output, format, |exporter| {
-        let read = convert(
-            (paths, settings.import),
-            inputs::runs_in_shared_sinks(matches, "PATH"),
-            &mut filter,
-            exporter,
-            &mut seen,
-        )?;
+        let read = convert((paths, settings.import), runs, &mut filter, exporter, &mut seen)?;
         refusal = read.and_then(|()| seen.check(exporter.written, &output)).err();
         refusal.as_ref().map_or(Ok(()), |_| Err(io::ErrorKind::InvalidData.into()))
     });

@@ -1,27 +1,20 @@
 //! `report`: the summary and findings of a recording, as text, JSON or a page.
 
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::RecvTimeoutError;
-use std::time::Duration;
 
 use clap::{Arg, ArgAction, ArgMatches};
 
-use super::inputs::{self, ReadProgress};
+use super::inputs::{self, Extent, Inputs, ReadProgress};
 use super::{Command, Exit, print};
 use crate::config::{Group, Settings};
-use crate::job::{OnlyRuns, Run};
-use crate::model::{Bytes, SourceState, Verdict};
+use crate::job::read_once;
+use crate::model::Verdict;
 use crate::output::authorship::is_report_page;
 use crate::output::grid::Look;
 use crate::output::report::Report;
-use crate::session::{Tracked, TrackerSession};
-use crate::source::follow::Follow;
+use crate::session::Tracked;
 use crate::store::Series;
 use crate::system::owned;
-
-/// Enough for the page's charts. Every figure is exact whatever this is.
-const HISTORY: Bytes = Bytes::mib(16);
-const PROGRESS_EVERY: Duration = Duration::from_millis(100);
 
 pub(super) const COMMAND: Command = Command {
     name: "report",
@@ -47,10 +40,10 @@ pub(super) fn with_output_flags(command: clap::Command, check: &'static str) -> 
 
 fn run(matches: &ArgMatches, settings: Settings) -> anyhow::Result<Exit> {
     let ascii = settings.ascii || matches.get_flag("ascii");
-    let settings = Settings { follow: inputs::paths(matches, "PATH"), ascii, ..settings };
+    let (settings, inputs) =
+        (Settings { ascii, ..settings }, Inputs::named(matches, "PATH", Extent::WorstJobs)?);
     let page = matches.get_one::<PathBuf>("html").map(PathBuf::as_path);
-    let check =
-        produce(&settings, &inputs::runs_in_shared_sinks(matches, "PATH"), matches.get_flag("json"), page)?;
+    let check = produce(&settings, &inputs, matches.get_flag("json"), page)?;
     if matches.get_flag("check") { check.exit() } else { Ok(Exit::Done) }
 }
 
@@ -93,14 +86,18 @@ impl Check {
 
 /// Prints the text report of `settings.follow`.
 pub(super) fn print_once(settings: &Settings) -> anyhow::Result<Exit> {
-    produce(settings, &[], false, None).map(|_| Exit::Done)
+    print_report(settings, &Inputs::of_paths(settings.follow.clone()))
 }
 
-fn produce(settings: &Settings, runs: &[Run], json: bool, page: Option<&Path>) -> anyhow::Result<Check> {
+pub(super) fn print_report(settings: &Settings, inputs: &Inputs) -> anyhow::Result<Exit> {
+    produce(settings, inputs, false, None).map(|_| Exit::Done)
+}
+
+fn produce(settings: &Settings, inputs: &Inputs, json: bool, page: Option<&Path>) -> anyhow::Result<Check> {
     if let Some(page) = page {
-        super::outputs::protect(&settings.follow, page, "report", is_report_page)?;
+        super::outputs::protect(&inputs.paths, page, "report", is_report_page)?;
     }
-    let (printed, html, check) = with_report(settings, runs, |report, tracked| {
+    let (printed, html, check) = with_report(settings, inputs, |report, tracked| {
         (
             if json { report.json(settings.ascii) } else { report.text(look(settings)) },
             page.map(|_| report.html()),
@@ -123,17 +120,24 @@ pub(super) fn write_page(page: Option<(&Path, String)>) -> anyhow::Result<()> {
     written.map_err(|error| anyhow::Error::msg(owned::cannot_write(page, &error)))
 }
 
-/// Reads `settings.follow`, and gives its report to `take`.
+/// Reads the inputs, and gives their report to `take`.
 pub(super) fn with_report<T>(
     settings: &Settings,
-    runs: &[Run],
+    inputs: &Inputs,
     take: impl FnOnce(&Report, &Tracked) -> T,
 ) -> anyhow::Result<T> {
-    Ok(load(settings, runs)?.read(|tracked| {
+    let (settings, progress) =
+        (Settings { follow: inputs.paths.clone(), ..settings.clone() }, ReadProgress::new());
+    let session =
+        read_once(&settings, &inputs.runs, inputs.listed.clone(), &|done, total| progress.show(done, total))?;
+    drop(progress);
+    Ok(session.read(|tracked| {
         let findings = tracked.analysis.every_finding(&tracked.store);
         let assessment = tracked.assess(&findings, |_| true);
         let report = Report {
-            name: inputs::title(&settings.follow, runs),
+            name: inputs.title(),
+            jobs: &tracked.jobs,
+            left_out: inputs.left_out.as_deref(),
             store: &tracked.store,
             thresholds: &tracked.thresholds,
             findings: &findings,
@@ -146,38 +150,4 @@ pub(super) fn with_report<T>(
         };
         take(&report, tracked)
     }))
-}
-
-/// The verdict that a report on the run would give.
-pub(super) fn verdict_on(run: &Run, settings: &Settings) -> Verdict {
-    let settings = Settings { follow: vec![run.sink()], ..settings.clone() };
-    let sharing = Vec::from_iter(run.shared_sink.is_some().then(|| run.clone()));
-    let read = |session: TrackerSession| session.read(|tracked| tracked.assessment().verdict());
-    load(&settings, &sharing).map_or(Verdict::Unknown, read)
-}
-
-/// Reads the paths into a session that takes nothing from the settings but their levels.
-fn load(settings: &Settings, runs: &[Run]) -> anyhow::Result<TrackerSession> {
-    let follow = settings.follow.clone();
-    let mut quiet = Settings { follow, history: HISTORY, event_capacity: 1, ..Settings::default() };
-    quiet.thresholds.levels = settings.thresholds.levels;
-    quiet.thresholds.devices.clone_from(&settings.thresholds.devices);
-    let (source, end) = Follow::once(settings.follow.clone(), settings.import.clone());
-    let session = TrackerSession::new(&quiet, vec![Box::new(OnlyRuns(source, runs.to_vec()))]);
-    session.begin()?;
-    let progress = ReadProgress::new();
-    while end.recv_timeout(PROGRESS_EVERY) == Err(RecvTimeoutError::Timeout)
-        || !session.wait_until(PROGRESS_EVERY, Tracked::is_settled)
-    {
-        if let Some((done, total)) = session.read(Tracked::loading) {
-            progress.show(done, total);
-        }
-    }
-    if let Some(SourceState::Failed(why)) =
-        session.read(|tracked| Some(tracked.sources.values().next()?.state.clone()))
-    {
-        anyhow::bail!(why);
-    }
-    session.review();
-    Ok(session)
 }

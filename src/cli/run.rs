@@ -9,8 +9,10 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use clap::{Arg, ArgAction, ArgMatches};
+use rustix::process::{Pid, getpgid, getpgrp};
 
 use super::{Command, Exit, UsageError, dashboard, print};
+use crate::collect::process::own_slurm_task;
 use crate::config::{Group, Settings};
 use crate::job::logger::{self, AS_LOGGER};
 use crate::job::{Recorder, Run, Streams, Unstartable, inherited, orphans, run_unrecorded};
@@ -119,12 +121,20 @@ fn run_with_dashboard(words: &[OsString], settings: &Settings) -> anyhow::Result
     }
     let recorder = std::thread::spawn(move || recorder.wait());
     let run = Run::open(Path::new(OsStr::from_bytes(&folder))).map_err(anyhow::Error::from);
-    let shown = run.and_then(|run| super::attach::show(run, settings));
+    let settings = Settings { quitting_ends_job: is_a_slurm_task(), ..settings.clone() };
+    let shown = run.and_then(|run| super::attach::show(run, &settings));
     if orphans::is_init() && !recorder.is_finished() {
         print::note("waiting for the job, which would end with this process (pid 1)");
         recorder.join().ok();
     }
     shown
+}
+
+/// Whether Slurm waits for this process, or for a script that does. An interactive shell gives each
+/// command a process group of its own, and stays when that ends.
+fn is_a_slurm_task() -> bool {
+    let task = own_slurm_task().and_then(|task| Pid::from_raw(task.pid?.try_into().ok()?));
+    task.is_some_and(|task| getpgid(Some(task)) == Ok(getpgrp()))
 }
 
 fn start_recorder() -> std::io::Result<Child> {

@@ -6,9 +6,9 @@ use serde_json::json;
 use super::{Command, Exit, print};
 use crate::config::Settings;
 use crate::format::escape;
-use crate::job::{Run, Runs};
+use crate::job::{Run, Runs, assess, settle};
 use crate::model::text::{self, UNKNOWN, clean, span};
-use crate::model::{Bytes, JobState, Timestamp, Verdict};
+use crate::model::{Bytes, JobEnding, JobState, Timestamp, Verdict};
 
 const LONGEST_COMMAND: usize = 100;
 /// How much of the recordings of runs with no stored verdict is read, so that the list comes at once.
@@ -26,11 +26,17 @@ pub(super) const COMMAND: Command = Command {
 
 #[expect(clippy::needless_pass_by_value, reason = "every command has this signature")]
 fn run(matches: &ArgMatches, settings: Settings) -> anyhow::Result<Exit> {
-    let (mut runs, faults) = Runs::of_user()?.list();
+    let (runs, faults) = Runs::of_user()?.list();
     for fault in &faults {
         print::note(&fault.to_string());
     }
-    assess(&mut runs, &settings);
+    // Slurm has nothing to add to a run that finished.
+    let (mut others, finished): (Vec<_>, Vec<_>) =
+        runs.into_iter().partition(|run| run.state != JobState::Exited(0));
+    settle(&mut others);
+    let mut runs = [others, finished].concat();
+    runs.sort_by_key(|run| run.started);
+    assess_the_rest(&mut runs);
     let text = if matches.get_flag("json") {
         let document = json!({ "schema": 1, "runs": runs.iter().map(as_json).collect::<Vec<_>>() });
         escape::for_a_terminal(&document.to_string(), settings.ascii) + "\n"
@@ -46,13 +52,13 @@ fn run(matches: &ArgMatches, settings: Settings) -> anyhow::Result<Exit> {
 }
 
 /// A recorder stores its verdict when it ends. One that still runs, or was killed, has stored none.
-fn assess(runs: &mut [Run], settings: &Settings) {
+fn assess_the_rest(runs: &mut [Run]) {
     let mut room = MOST_READ.0;
     for run in runs.iter_mut().rev().filter(|run| run.assessment.is_none()) {
-        let files = std::fs::read_dir(run.sink()).into_iter().flatten().flatten();
-        let size = files.filter_map(|file| Some(file.metadata().ok()?.len())).sum();
-        if let Some(left) = room.checked_sub(size) {
-            (run.assessment, room) = (Some(super::report::verdict_on(run, settings)), left);
+        if let Some(left) = room.checked_sub(run.sink_size()) {
+            assess(run);
+            run.assessment.get_or_insert(Verdict::Unknown);
+            room = left;
         }
     }
 }
@@ -60,6 +66,9 @@ fn assess(runs: &mut [Run], settings: &Settings) {
 fn as_json(run: &Run) -> serde_json::Value {
     json!({
         "id": run.id,
+        "job": run.slurm.as_ref().map(|job| &job.name),
+        "step": run.slurm.as_ref().map(|job| &job.step),
+        "attempt": run.slurm.as_ref().map(|job| job.restarts + 1),
         "command": run.command,
         "host": run.host,
         "state": match run.state {
@@ -90,17 +99,30 @@ fn table(runs: &[Run]) -> String {
         };
         let verdict = run.verdict.as_deref().unwrap_or_default();
         let assessment = run.assessment.map_or(UNKNOWN, Verdict::name);
-        [&run.id, &run.host, &time, &run.state.to_string(), assessment, &command, verdict]
+        let job = run.slurm.as_ref().map(|job| job.name.as_str()).unwrap_or_default();
+        [&run.id, job, &run.host, &time, &state(run), assessment, &command, verdict]
             .map(|cell| clean(cell).into_owned())
     };
-    let heading = ["RUN", "HOST", "TIME", "STATE", "MEMORY", "COMMAND", ""].map(str::to_owned);
+    let jobs = if runs.iter().any(|run| run.slurm.is_some()) { "JOB" } else { "" };
+    let heading = ["RUN", jobs, "HOST", "TIME", "STATE", "MEMORY", "COMMAND", ""].map(str::to_owned);
     let rows: Vec<_> = std::iter::once(heading).chain(runs.iter().map(row)).collect();
-    let widths =
-        [0, 1, 2, 3, 4].map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let lines = rows.iter().map(|[id, host, time, state, assessment, command, verdict]| {
-        let [ids, hosts, times, states, assessments] = widths;
+    let widths = [0, 1, 2, 3, 4, 5]
+        .map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let lines = rows.iter().map(|[id, job, host, time, state, assessment, command, verdict]| {
+        let [ids, jobs, hosts, times, states, assessments] = widths;
+        let job = if jobs == 0 { String::new() } else { format!("{job:jobs$}  ") };
         let below = if verdict.is_empty() { String::new() } else { format!("  {verdict}\n") };
-        [format!("{id:ids$}  {host:hosts$}  {time:>times$}  {state:states$}  {assessment:assessments$}  {command}\n"), below]
+        [format!("{id:ids$}  {job}{host:hosts$}  {time:>times$}  {state:states$}  {assessment:assessments$}  {command}\n"), below]
     });
     lines.flatten().collect()
+}
+
+/// What Slurm did to it says more than the signal.
+fn state(run: &Run) -> String {
+    let ending = run.slurm.as_ref().and_then(|job| match job.answer {
+        _ if job.memory_kill.is_some() => Some(JobEnding::Oom),
+        answer => Some(answer?).filter(|it| run.ended.is_none_or(|end| it.explains(end))).map(|it| it.ending),
+    });
+    let ending = ending.filter(|ending| *ending == JobEnding::Oom || ending.stop().is_some());
+    ending.map_or_else(|| run.state.to_string(), |ending| ending.label().to_owned())
 }

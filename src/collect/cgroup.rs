@@ -1,5 +1,6 @@
 //! A process's memory cgroup and its ancestors, in version 1 or 2.
 
+use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
 
 use super::high_water::HighWaterMark;
@@ -94,6 +95,13 @@ impl Cgroup {
     /// The limit at which the kernel kills.
     pub fn limit(&self) -> Option<Bytes> {
         self.bound(self.version.limit, "hierarchical_memory_limit").filter(|limit| limit.0 > 0)
+    }
+
+    /// Whether Slurm made it for a job, or for a part of one.
+    pub fn is_of_slurm(&self) -> bool {
+        let is_slurms = |part: &OsStr| part.to_string_lossy().contains("slurm");
+        let mut below = self.folder.iter().skip_while(|part| !is_slurms(part)).skip(1);
+        below.any(|part| !part.to_string_lossy().starts_with("uid_"))
     }
 
     /// `memory.high`, above which the kernel stalls the group's processes.

@@ -1,4 +1,4 @@
-//! The host's own limits: RAM, cgroups, swap and `/dev/shm`.
+//! The host's own limits: RAM, cgroups, what was asked of Slurm, swap and `/dev/shm`.
 
 use std::time::Instant;
 
@@ -7,7 +7,7 @@ use super::high_water::{self, HighWaterMark};
 use super::kernel::{self, Roots};
 use super::non_process;
 use super::pace::{self, Pace};
-use crate::model::{Bytes, Extras, LimitKind, NonProcess, Reading};
+use crate::model::{Bytes, Extras, LimitKind, NonProcess, Reading, SLURM_LIMIT};
 
 pub const RAM: &str = "ram";
 const CGROUP: &str = "cgroup";
@@ -15,7 +15,7 @@ const CGROUP: &str = "cgroup";
 /// One bound on host memory, and how much of it is taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct HostLimit {
-    /// `ram` or `cgroup`.
+    /// `ram`, `cgroup` or `slurm`.
     pub source: &'static str,
     /// What cannot be reclaimed.
     pub used: Bytes,
@@ -46,6 +46,11 @@ impl HostLimit {
             peak: None,
             non_process: None,
         }
+    }
+
+    /// A limit that Slurm enforces by itself, if at all.
+    pub fn of_slurm(used: Bytes, limit: Bytes) -> Self {
+        Self::new(SLURM_LIMIT, used, used, limit)
     }
 
     /// How much can be held in memory and swap together.
@@ -97,8 +102,17 @@ impl Host {
         Self { roots: roots.clone(), pid, limited: Vec::new(), look_again, marked: None }
     }
 
-    /// The limit that binds: the one with the least room left.
-    pub fn limit(&mut self, tick: Instant) -> Option<HostLimit> {
+    /// What a Slurm job holds, where a cgroup enforces its limit.
+    pub fn slurm_job_use(&mut self, tick: Instant) -> Option<Bytes> {
+        self.find_groups(tick);
+        let is_the_jobs = |group: &&Cgroup| group.is_of_slurm() && group.limit().is_some();
+        let job = self.limited.iter().rfind(is_the_jobs)?;
+        // Slurm gives a job that it does not limit the size of the node.
+        let is_limited = job.limit() < ram(&self.roots).map(|ram| ram.limit);
+        is_limited.then(|| job.usage())?.map(|usage| usage.used)
+    }
+
+    fn find_groups(&mut self, tick: Instant) {
         // When the process has gone, its orphans are still in the groups that are known.
         if self.look_again.is_due(tick)
             && let Some(chain) = Cgroup::chain(&self.roots, self.pid)
@@ -106,6 +120,11 @@ impl Host {
             let has_limit = |group: &Cgroup| group.limit().or(group.high()).or(group.swap_limit()).is_some();
             self.limited = chain.into_iter().filter(has_limit).collect();
         }
+    }
+
+    /// The limit that binds: of the kernel's and the `requested` ones, that with the least room left.
+    pub fn limit(&mut self, tick: Instant, requested: &[HostLimit]) -> Option<HostLimit> {
+        self.find_groups(tick);
         let meminfo = kernel::text(self.roots.proc.join("meminfo"));
         let ram = ram_in(meminfo.as_deref());
         let groups = self.limited.iter().filter_map(|group| {
@@ -118,8 +137,12 @@ impl Host {
                 Some((group, usage)),
             ))
         });
-        let (mut limit, group) =
-            groups.chain(ram.map(|ram| (ram, None))).min_by_key(|(limit, _)| limit.headroom())?;
+        let others = requested.iter().copied().chain(ram).map(|limit| (limit, None));
+        let (mut limit, group) = groups.chain(others).min_by_key(|(limit, _)| limit.headroom())?;
+        if limit.source == SLURM_LIMIT {
+            self.marked = None;
+            return Some(limit);
+        }
         let group = group.map(|(group, usage)| (group.clone(), usage));
         if let Some(machine) = meminfo.as_deref().and_then(machine_swap) {
             self.add_swap(&mut limit, group.as_ref().map(|(group, _)| group), machine);

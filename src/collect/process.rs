@@ -10,6 +10,7 @@ mod portable;
 #[cfg(any(test, target_os = "linux"))]
 pub(super) mod procfs;
 mod rows;
+mod slurm;
 mod system;
 mod table;
 #[cfg(test)]
@@ -21,6 +22,7 @@ use std::sync::Arc;
 
 pub use peaks::Baseline;
 pub use rows::AddressSpace;
+pub use slurm::{JobProcesses, JobUse, own_slurm_task, slurm_task};
 pub use system::{Details, Shares, Sizes, Stat, System, Ulimits};
 pub use table::{Focus, Held, ProcessTable, TreeMemory};
 

@@ -140,7 +140,7 @@ pub const KEYS: &[Setting<Settings>] = &[
     key(Group::Actions, "on-cleanup", "COMMAND", "Run this through sh for each cleanup",
         |settings, text| set(&mut settings.on_cleanup, words(text))),
 
-    key(Group::Recording, "sink", "DIR", "Record to this folder; it may hold {host}, {rank} and {job_id}",
+    key(Group::Recording, "sink", "DIR", "Record to this folder; it may hold {host}, {rank}, {job_id}, {job} and {step}",
         |settings, text| set(&mut settings.sink, path(text))),
     key(Group::Recording, "sink-max", "SIZE", "Delete the sink's oldest segments past this [default: 2GiB]",
         |settings, text| set(&mut settings.sink_max, size(text, Bytes::kib(16)))),
@@ -159,6 +159,8 @@ pub const KEYS: &[Setting<Settings>] = &[
         |settings, text| set(&mut settings.trace_allocations, switch(text))),
     key(Group::Job, "profile-on-stop", "", "Take a memory profile when the job ends cleanly",
         |settings, text| set(&mut settings.profile_on_stop, switch(text))),
+    key(Group::Job, "stderr-warning", "on|off", "With --headless, write a line to standard error when a leak first appears [default: on under Slurm]",
+        |settings, text| set(&mut settings.stderr_warning, switch(text).map(Some))),
     key(Group::Job, "oom-dir", "DIR", "Where OOM bundles go [default: the run's folder]",
         |settings, text| set(&mut settings.oom_dir, path(text))),
     key(Group::Job, "oom-events", "N", "How many events a bundle holds [default: 10000]",

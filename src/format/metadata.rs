@@ -22,6 +22,7 @@ const BREAKDOWN: &str = "stormlog_tui_breakdown";
 const CENSUS: &str = "stormlog_tui_census";
 const CLEANUP: &str = "stormlog_tui_cleanup";
 const NOTICE: &str = "stormlog_tui_notice";
+const SLURM: &str = "stormlog_tui_slurm";
 const SNAPSHOT: &str = "stormlog_tui_snapshot";
 const STALL: &str = "stormlog_tui_stall";
 
@@ -63,6 +64,7 @@ pub(super) fn read(kind: &EventKind, metadata: &Object) -> Body {
         EventKind::Census => object(metadata, CENSUS).map(Body::Census),
         EventKind::Breakdown => object(metadata, BREAKDOWN).map(Body::Breakdown),
         EventKind::Snapshot => object(metadata, SNAPSHOT).map(Body::Snapshot),
+        EventKind::SlurmJob => object(metadata, SLURM).map(Body::SlurmJob),
         EventKind::Stall => object(metadata, STALL).map(Body::Stall),
         EventKind::Cleanup => field(metadata, CLEANUP).map(Body::Cleanup),
         EventKind::CollectorDegraded | EventKind::CollectorRecovered => {
@@ -118,6 +120,7 @@ fn members_of(body: &Body) -> Option<Value> {
         Body::Census(census) => json!({ CENSUS: census }),
         Body::Breakdown(breakdown) => json!({ BREAKDOWN: breakdown }),
         Body::Snapshot(snapshot) => json!({ SNAPSHOT: snapshot }),
+        Body::SlurmJob(job) => json!({ SLURM: job }),
         Body::Stall(stall) => json!({ STALL: stall }),
         Body::Cleanup(outcome) => json!({ CLEANUP: outcome }),
         Body::Health(change) => write_health(change),

@@ -3,6 +3,7 @@
 mod filter;
 mod follower;
 mod shown;
+mod slurm;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -12,12 +13,13 @@ pub use self::filter::{OnlyRuns, only_runs};
 use self::follower::{RunFollower, RunScope};
 use self::shown::ShownRuns;
 use super::folder::{Run, Runs};
+use super::slurm_runs::SlurmRuns;
 use crate::model::{JobState, Timestamp};
-use crate::source::{Control, Feed, Source};
+use crate::source::{Control, Feed, Source, Update};
 
 const LOOK_FOR_RUNS_EVERY: Duration = Duration::from_secs(1);
 
-/// One run, or this host's live runs as they come.
+/// One run, a Slurm job's runs, or this host's live runs as they come.
 pub struct RunView {
     wanted: WantedRuns,
     shown: Arc<ShownRuns>,
@@ -26,11 +28,16 @@ pub struct RunView {
 enum WantedRuns {
     One(Box<Run>),
     Live(Runs),
+    Job(SlurmRuns),
 }
 
 impl RunView {
     pub fn of(run: Run) -> Self {
         Self { wanted: WantedRuns::One(Box::new(run)), shown: Arc::default() }
+    }
+
+    pub fn of_job(job: SlurmRuns) -> Self {
+        Self { wanted: WantedRuns::Job(job), shown: Arc::default() }
     }
 
     pub fn live(runs: Runs) -> Self {
@@ -42,7 +49,15 @@ impl Source for RunView {
     fn start(&mut self, feed: Feed) {
         let shown = Arc::clone(&self.shown);
         match &self.wanted {
-            WantedRuns::One(run) => RunFollower::spawn(Run::clone(run), feed, shown, RunScope::Everything),
+            WantedRuns::One(run) => {
+                feed.send(run.summary().map(|summary| Update::Runs(vec![summary])));
+                RunFollower::spawn(Run::clone(run), feed, shown, RunScope::Everything);
+            }
+            WantedRuns::Job(job) => {
+                let job = job.clone();
+                feed.send([Update::Runs(job.summaries())]);
+                std::thread::spawn(move || slurm::follow(job, &feed, &shown));
+            }
             WantedRuns::Live(runs) => {
                 let runs = runs.clone();
                 std::thread::spawn(move || look_for_runs(&runs, &feed, &shown));
@@ -51,7 +66,7 @@ impl Source for RunView {
     }
 
     fn stop(&mut self) {
-        self.shown.0.lock().iter().for_each(|entry| entry.feed.close());
+        self.shown.runs.lock().iter().for_each(|entry| entry.feed.close());
     }
 
     fn control(&self) -> Option<Arc<dyn Control>> {

@@ -1,5 +1,6 @@
 //! Runs on disk: a folder for each, described by its `run.json`.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
@@ -12,7 +13,7 @@ use super::socket::{self, PRIVATE_PREFIX};
 use super::trim;
 use crate::collect::process::process_state;
 use crate::model::text::did_you_mean;
-use crate::model::{Bytes, JobState, Timestamp, Verdict};
+use crate::model::{Bytes, JobState, RunFigures, RunId, RunSummary, SlurmJob, Timestamp, Verdict};
 use crate::output::{bundle, sink};
 use crate::source::host_name;
 use crate::system::owned::{self, Appender, OwnedTree};
@@ -32,6 +33,8 @@ pub const HEARTBEAT: Duration = Duration::from_secs(20);
 const PRESUMED_DEAD: Duration = Duration::from_mins(5);
 /// Each run counts for at least this much, which bounds their number too.
 const LEAST_SIZE: Bytes = Bytes::mib(1);
+/// Comes before the Slurm job's name in a run's id, so that a job is found with no file opened.
+const JOB_IN_ID: &str = "-job";
 const LIST_HINT: &str = "`stormlog-tui runs` lists them";
 
 /// Why a run cannot be found or read.
@@ -53,6 +56,11 @@ pub enum RunError {
     Unknown { name: String },
     #[error("`{name}` fits {count} runs; {LIST_HINT}")]
     Ambiguous { name: String, count: usize },
+    #[error(
+        "there is no run of job {name}: it has not started yet, was not started with `stormlog-tui run`, \
+         or kept its runs in another state folder (XDG_STATE_HOME); {LIST_HINT}"
+    )]
+    NoSuchJob { name: String },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -87,6 +95,11 @@ pub struct Run {
     /// Whether its recording stopped before its job did.
     #[serde(default)]
     pub is_incomplete: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slurm: Option<SlurmJob>,
+    /// Of a run in a Slurm job. While it runs they are as old as its last heartbeat.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub figures: Option<RunFigures>,
     #[serde(skip)]
     pub folder: PathBuf,
 }
@@ -109,6 +122,37 @@ impl Run {
         let (path, text) = (self.folder.join(RECORD), serde_json::to_string_pretty(self)?);
         owned::replace(&path, owned::in_own_folder, |out| write!(out, "{text}{:SPARE_ROOM$}", ""))
             .or_else(|error| owned::overwrite_json(&path, owned::in_own_folder, &text).or(Err(error)))
+    }
+
+    /// Adds what a reader has learnt, once the recorder has gone. It can be learnt again, so the disk is
+    /// not waited for, and a folder that cannot be written to is no error.
+    pub fn amend(&self) {
+        if let Ok(text) = serde_json::to_vec_pretty(self) {
+            owned::replace_unsynced(&self.folder.join(RECORD), owned::in_own_folder, &text).ok();
+        }
+    }
+
+    /// For a run in a Slurm job.
+    pub fn summary(&self) -> Option<RunSummary> {
+        let slurm = self.slurm.clone()?;
+        Some(RunSummary {
+            job: slurm.name.clone(),
+            run: Some(self.run_id()),
+            slurm: Some(slurm),
+            is_running: self.state == JobState::Running,
+            exit_status: self.state.exit_code().map(i64::from),
+            figures: self.figures.clone().unwrap_or(RunFigures { is_partial: true, ..RunFigures::default() }),
+        })
+    }
+
+    pub fn run_id(&self) -> RunId {
+        RunId(self.id.as_str().into())
+    }
+
+    /// The size of its sink's files.
+    pub fn sink_size(&self) -> u64 {
+        let files = fs::read_dir(self.sink()).into_iter().flatten().flatten();
+        files.filter_map(|file| Some(file.metadata().ok()?.len())).sum()
     }
 
     /// Shows this host that the recorder lives, for as long as it keeps what this gives.
@@ -241,13 +285,14 @@ impl Runs {
     }
 
     /// Makes the folder of a new run, which is not yet saved.
-    pub fn create(&self, command: String, private: &Path) -> io::Result<Run> {
+    pub fn create(&self, command: String, private: &Path, slurm: Option<SlurmJob>) -> io::Result<Run> {
         // A job's output and command line are the user's own business.
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
         let started = Timestamp::now();
         let stamp = started.format(&jiff::tz::TimeZone::system(), "%Y%m%d-%H%M%S");
+        let job = slurm.as_ref().map(|job| format!("{JOB_IN_ID}{}", job.name)).unwrap_or_default();
         loop {
-            let id = format!("{stamp}-{}", &uuid::Uuid::new_v4().simple().to_string()[..4]);
+            let id = format!("{stamp}{job}-{}", &uuid::Uuid::new_v4().simple().to_string()[..4]);
             let folder = self.0.join(&id);
             match fs::create_dir(&folder) {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => continue,
@@ -270,6 +315,8 @@ impl Runs {
                 hooks: Vec::new(),
                 warnings: Vec::new(),
                 is_incomplete: false,
+                slurm,
+                figures: None,
                 folder,
             });
         }
@@ -277,6 +324,15 @@ impl Runs {
 
     pub fn folders(&self) -> impl Iterator<Item = PathBuf> + use<> {
         fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.path())
+    }
+
+    /// The folders of the runs of a Slurm job, or of all tasks of an array.
+    pub fn folders_of_job(&self, name: &str) -> impl Iterator<Item = PathBuf> {
+        let is_its = move |id: &str| {
+            let job = id.split_once(JOB_IN_ID).and_then(|(_, rest)| rest.split('-').next());
+            job.is_some_and(|job| job == name || job.split('_').next() == Some(name))
+        };
+        self.folders().filter(move |folder| folder.file_name().and_then(OsStr::to_str).is_some_and(is_its))
     }
 
     /// The runs, the oldest first, and why any record could not be read.
@@ -319,10 +375,14 @@ impl Runs {
 
     /// Deletes the oldest ended runs while the ended ones hold more than `budget`, but not the latest.
     /// The caller's `own` run does not count, since a short one can end before this lists them.
-    /// Nor does one that the user has made theirs.
-    pub fn prune(&self, budget: Bytes, own: &str) {
+    /// Nor do the others of its Slurm job or array, or one that the user has made theirs.
+    pub fn prune(&self, budget: Bytes, own: &Run) {
         let mut held = 0;
-        let ended = self.list().0.into_iter().rev().filter(|run| run.id != own && run.is_over());
+        let is_own = |run: &Run| {
+            run.id == own.id
+                || run.slurm.as_ref().zip(own.slurm.as_ref()).is_some_and(|(a, b)| a.array() == b.array())
+        };
+        let ended = self.list().0.into_iter().rev().filter(|run| !is_own(run) && run.is_over());
         for (index, (files, run)) in ended.filter_map(|run| Some((run.own_files()?, run))).enumerate() {
             held += files.bytes.saturating_sub(trim::freed(&run.output())).max(LEAST_SIZE.0);
             if held > budget.0 && index > 0 {
@@ -340,7 +400,7 @@ mod tests {
         let run = Run {
             state,
             host: "elsewhere".into(),
-            ..runs.create("train".into(), Path::new("/none")).unwrap()
+            ..runs.create("train".into(), Path::new("/none"), None).unwrap()
         };
         run.save().unwrap();
         run
@@ -367,11 +427,11 @@ mod tests {
         fs::create_dir(runs.0.join("notes")).unwrap();
         let states = [JobState::Running, JobState::Exited(0), JobState::Signalled(9), JobState::Exited(1)];
         let made = states.map(|state| add(&runs, state));
-        runs.prune(Bytes::mib(2), &made[3].id);
+        runs.prune(Bytes::mib(2), &made[3]);
         assert!(made.iter().all(|run| run.folder.exists()), "its own run has ended, and does not count");
-        runs.prune(Bytes::mib(2), &made[0].id);
+        runs.prune(Bytes::mib(2), &made[0]);
         assert_eq!(made.each_ref().map(|run| run.folder.exists()), [true, false, true, true]);
-        runs.prune(Bytes(1), &made[0].id);
+        runs.prune(Bytes(1), &made[0]);
         assert_eq!(made.each_ref().map(|run| run.folder.exists()), [true, false, false, true]);
         assert!(runs.0.join("notes").exists() && runs.list().1[0].to_string().contains("upgrade"));
     }

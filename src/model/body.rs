@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{AlertKind, Breakdown, Census, CleanupOutcome, Failure, Health, MemorySnapshot, Severity, Stall};
+use super::{
+    AlertKind, Breakdown, Census, CleanupOutcome, Failure, Health, MemorySnapshot, Severity, SlurmJob, Stall,
+};
 
 /// The facts of an event, as data. Only `format` knows how they are stored.
 ///
@@ -25,6 +27,7 @@ pub enum Body {
     Breakdown(Arc<Breakdown>),
     Stall(Arc<Stall>),
     Snapshot(Arc<MemorySnapshot>),
+    SlurmJob(Arc<SlurmJob>),
     Stop {
         /// The job's, as a shell would report it.
         exit_status: Option<i64>,

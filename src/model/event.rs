@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Body, Breakdown, Bytes, Census, CleanupLevel, CleanupOutcome, Extras, Failure, Health, HealthChange,
-    Origin, PhaseMark, Reading, Severity, Stall, Timestamp,
+    Origin, PhaseMark, Reading, Severity, SlurmJob, Stall, Timestamp,
 };
 
 /// A record's `event_type`. The set is open.
@@ -42,11 +42,13 @@ pub enum EventKind {
     Stall,
     /// The summary of a PyTorch memory snapshot.
     Snapshot,
+    /// The Slurm job that a run is part of, and how that ended.
+    SlurmJob,
     Other(Arc<str>),
 }
 
 impl EventKind {
-    const KNOWN: [Self; 23] = [
+    const KNOWN: [Self; 24] = [
         Self::Sample,
         Self::PhaseEnter,
         Self::PhaseExit,
@@ -70,6 +72,7 @@ impl EventKind {
         Self::Breakdown,
         Self::Stall,
         Self::Snapshot,
+        Self::SlurmJob,
     ];
 
     pub fn from_name(name: &str) -> Self {
@@ -105,6 +108,7 @@ impl EventKind {
             Self::Breakdown => "breakdown",
             Self::Stall => "stall",
             Self::Snapshot => "memory_snapshot",
+            Self::SlurmJob => "slurm_job",
             Self::Other(name) => name,
         }
     }
@@ -333,6 +337,13 @@ impl Event {
         Self::new(time, EventKind::Stall, origin)
             .with_context(context)
             .with_body(Body::Stall(Arc::new(stall)))
+    }
+
+    pub(crate) fn of_slurm_job(time: Timestamp, origin: Arc<Origin>, job: SlurmJob) -> Self {
+        let ending = job.answer.map(|answer| format!(": {}", answer.ending.label())).unwrap_or_default();
+        Self::new(time, EventKind::SlurmJob, origin)
+            .with_context(format!("Slurm job {}, step {}{ending}", job.name, job.step))
+            .with_body(Body::SlurmJob(Arc::new(job)))
     }
 
     /// How many steps its process had ended, where it says.

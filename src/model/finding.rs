@@ -71,6 +71,8 @@ pub enum OomLimit {
     KernelResources,
     Ram,
     Cgroup,
+    /// What was asked of Slurm, where no cgroup enforces it.
+    Slurm,
     /// `ulimit -v` or `ulimit -d`.
     AddressSpace,
     /// `vm.max_map_count`.

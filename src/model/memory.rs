@@ -41,7 +41,7 @@ impl Memory {
             Pool::Host if device_id == Self::AddressSpace.device_id() => Self::AddressSpace,
             Pool::Host => Self::Host,
             Pool::Device if device_id >= 0 => Self::Device,
-            Pool::Device if matches!(name, Some("RAM" | "cgroup")) => Self::Cpu,
+            Pool::Device if matches!(name, Some("RAM" | "cgroup" | "Slurm job")) => Self::Cpu,
             Pool::Device => Self::Tree,
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Extras, Identity, LimitKind, Memory, Pool, SessionSummary};
+use super::{Extras, Identity, LimitKind, Memory, Pool, SLURM_LIMIT, SessionSummary};
 
 /// A series' place in the store: one memory, as one session saw it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -48,7 +48,7 @@ pub struct Device {
     /// The product, such as `NVIDIA H100 80GB HBM3`.
     pub name: Option<String>,
     pub uuid: Option<String>,
-    /// What sets the limit, where it is not the device's size: `cgroup`, `ram`.
+    /// What sets the limit, where it is not the device's size: `cgroup`, `ram`, `slurm`.
     pub limit_source: Option<String>,
     /// It shares the host's RAM, so the two are never added up.
     pub unified: bool,
@@ -72,10 +72,19 @@ impl Device {
 
     /// What sets the limit, as a sentence would say it.
     pub fn limit_name(&self, extras: &Extras) -> Option<String> {
-        let source = self.limit_source.as_deref().map(|source| if source == "ram" { "RAM" } else { source });
+        let source = self.limit_source.as_deref().map(|source| match source {
+            "ram" => "RAM",
+            SLURM_LIMIT => "Slurm",
+            other => other,
+        });
         let name = extras.limit_kind.and_then(LimitKind::name).or(source)?;
         let has_swap = self.memory == Memory::Tree && extras.swap_limit.is_some();
         Some(if has_swap { format!("{name} + swap") } else { name.to_owned() })
+    }
+
+    /// Whether its limit is what was asked of Slurm, and no cgroup's.
+    pub fn has_slurm_limit(&self) -> bool {
+        self.limit_source.as_deref() == Some(SLURM_LIMIT)
     }
 
     /// What holds the memory that is set aside on it.

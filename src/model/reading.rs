@@ -63,6 +63,9 @@ pub struct Extras {
     pub swap_limit: Option<Bytes>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limit_kind: Option<LimitKind>,
+    /// What all of a Slurm job's processes hold on the host, whichever limit the counters are of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job_used: Option<Bytes>,
     /// The job's cgroup has `memory.oom.group=1`, so an OOM kill ends its recorder too.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub oom_group: bool,

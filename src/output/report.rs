@@ -4,6 +4,7 @@ mod breakdown;
 mod chart;
 mod compare;
 mod holders;
+mod jobs;
 mod json;
 mod page;
 mod summary;

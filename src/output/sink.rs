@@ -32,7 +32,7 @@ const MANIFEST_PAUSE: Duration = Duration::from_secs(1);
 /// Room that is held for the last events, so that a job's end is recorded on a disk that has filled.
 const RESERVE: usize = 128 << 10;
 
-/// Opens a sink in `template`, with `{host}`, `{rank}` and `{job_id}` taken from `session`.
+/// Opens a sink in `template`, with its placeholders filled in.
 pub fn open(template: &Path, max: Bytes, session: &SessionSummary) -> Result<Box<dyn Recording>, SinkError> {
     let shown = folder::expand(template, session)?;
     match Sink::open(&shown, max, session) {

@@ -18,6 +18,12 @@ impl Tracked {
         self.analysis.assess(&self.store, findings, self.undelivered(), wanted)
     }
 
+    /// The message of the first OOM or death.
+    pub fn cause_of_death(&self) -> Option<String> {
+        let fatal = self.analysis.findings().iter().filter(|found| found.is_fatal());
+        fatal.min_by_key(|found| found.time).map(|found| found.message.clone())
+    }
+
     pub fn status(&self) -> Status {
         Status::of(&self.store, &self.assessment(), &self.processes, &self.warnings(), Now::read())
     }

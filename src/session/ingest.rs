@@ -72,6 +72,12 @@ impl Tracked {
             }
             Update::Warning { topic, text } => self.note(&topic, text),
             Update::Job(job) => self.job = Some(job),
+            Update::Runs(runs) => {
+                self.note_runs(runs);
+                if self.loading().is_none() {
+                    self.review(now, false, outbox);
+                }
+            }
             Update::Output(lines) => {
                 self.output.extend(lines);
                 self.output.drain(..self.output.len().saturating_sub(OUTPUT_LINES));
@@ -86,6 +92,7 @@ impl Tracked {
         let (now, mut alerts) = (self.ended.unwrap_or(now), Vec::new());
         let changed =
             self.analysis.review(&self.store, &self.thresholds, now, &mut alerts) || !alerts.is_empty();
+        let changed = self.renew_jobs() || changed;
         let due = self.waiting_alerts.iter().take_while(|(until, ..)| *until <= now.steady).count();
         alerts.extend(self.waiting_alerts.drain(..due).map(|(_, series, alert)| (series, alert)));
         for (series, alert) in alerts {

@@ -10,8 +10,8 @@ use crate::analysis::Analysis;
 use crate::config::Settings;
 use crate::model::text::count;
 use crate::model::{
-    Alert, Event, JobView, Now, Origin, Process, SeriesId, SessionSummary, SkippedLine, SourceState,
-    SourceStatus, Thresholds, Timestamp,
+    Alert, Event, JobRow, JobView, Now, Origin, Process, RunId, RunSummary, SeriesId, SessionSummary,
+    SkippedLine, SourceState, SourceStatus, Thresholds, Timestamp,
 };
 use crate::store::{EventLog, MAX_SERIES, Series, Store};
 
@@ -45,6 +45,8 @@ pub struct Tracked {
     pub watchdog: Watchdog,
     pub sink: SinkState,
     pub job: Option<JobView>,
+    /// A row for each job that has an id, as of the last review.
+    pub jobs: Vec<JobRow>,
     /// The last lines of the job's output.
     pub output: VecDeque<String>,
     /// How many alerts were raised, not counting those that cleared.
@@ -53,6 +55,8 @@ pub struct Tracked {
     pub live_alerts: VecDeque<Alert>,
     pub live_alert_count: u64,
 
+    /// Runs that are known from their folders.
+    pub(super) listed_runs: BTreeMap<Option<RunId>, RunSummary>,
     /// By topic.
     pub(super) notes: BTreeMap<String, String>,
     /// The origin of this run's own `start`, phases and `stop`, once its first event has come.
@@ -91,6 +95,8 @@ impl Tracked {
             watchdog: Watchdog::default(),
             sink: SinkState::default(),
             job: None,
+            jobs: Vec::new(),
+            listed_runs: BTreeMap::new(),
             output: VecDeque::new(),
             alerts_raised: 0,
             live_alerts: VecDeque::new(),

@@ -5,6 +5,7 @@ mod batch;
 mod cards;
 mod channel;
 mod host;
+mod slurm;
 #[cfg(test)]
 mod tests;
 

@@ -21,6 +21,8 @@ pub struct Peaks {
     pub used: Option<Bytes>,
     /// The most pinned host memory, and how much of it was last cached.
     pub pinned: Option<(Bytes, Option<Bytes>)>,
+    /// Of [`Extras::job_used`], with the spikes between samples.
+    pub job_used: Option<Bytes>,
 }
 
 /// Exact figures of [`Point::pressing`] over every point, whatever was thinned away.
@@ -128,6 +130,11 @@ impl Series {
         self.origin.run.is_none() && !self.origin.device.is_host() && self.peaks.allocated.is_none()
     }
 
+    /// Whether it is a limit on host memory that holds for one Slurm job alone.
+    pub fn is_a_jobs_own_limit(&self) -> bool {
+        self.extras.job_used.is_some() && self.origin.device.limit_source.as_deref() != Some("ram")
+    }
+
     /// Whether it is a card that computes nothing and holds next to nothing.
     pub fn is_idle(&self) -> bool {
         let is_empty = self.latest.and_then(|latest| latest.share()).is_some_and(|share| share < 0.005);
@@ -226,7 +233,13 @@ impl Series {
         self.first_event = self.first_event.min(event.time);
         self.last_event = self.last_event.max(event.time);
         let pinned = event.extras.as_ref().and_then(|extras| Some((extras.pinned?, extras.pinned_cached)));
+        let job_used = event.extras.as_ref().and_then(|extras| {
+            let spike =
+                extras.interval_peak.zip(reading.allocated).map(|(peak, now)| peak.saturating_sub(now));
+            Some(extras.job_used?.saturating_add(spike.unwrap_or(Bytes(0))))
+        });
         self.peaks = Peaks {
+            job_used: self.peaks.job_used.max(job_used),
             allocated: self.peaks.allocated.max(reading.allocated),
             reserved: self.peaks.reserved.max(reading.reserved),
             used: self.peaks.used.max(reading.used),

@@ -81,6 +81,7 @@ impl Effects {
                     Message::Snapshot,
                 )
             }),
+            Effect::LoadJob(name) => self.session.load_job(&name),
             Effect::SendInput(typed) => self.send_input(typed),
             // These act on the screen, and the loop has seen to them.
             Effect::Quit | Effect::Suspend | Effect::Announce(_) => {}

@@ -38,6 +38,12 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
             let lines = hanging(Span::raw(""), text, Style::new(), room(QUESTION_WIDTH));
             scrolling(canvas, area, "Clean up aggressively? (y/n)", &lines, 0);
         }
+        Some(Dialog::EndJob) => {
+            let text = "This dashboard is the task that srun started. When it quits, Slurm ends the step and kills the job. \
+                        To be able to leave, use sbatch with `run --headless`, and look in with `attach job:ID`.";
+            let lines = hanging(Span::raw(""), text, Style::new(), room(QUESTION_WIDTH));
+            scrolling(canvas, area, "Quit, and end the job? (y/n)", &lines, 0);
+        }
         Some(Dialog::Signal { process, choice }) => {
             let title = format!("Send {} to pid {}? (y/n)", SIGNALS[*choice].0, process.pid);
             scrolling(canvas, area, &title, &signals(canvas, process, *choice), 0);

@@ -47,6 +47,7 @@ pub fn draw(canvas: &mut Canvas, row: Rect) {
         }
         (Some(Dialog::Page { .. }), _) => &[("esc", "close"), ("↑↓", "scroll"), ("q", "quit")],
         (Some(Dialog::AggressiveCleanup), _) => &[("y", "clean up"), ("n", "cancel")],
+        (Some(Dialog::EndJob), _) => &[("y", "end the job"), ("n", "stay")],
         (Some(Dialog::Signal { .. }), _) => &[("y", "send"), ("n", "cancel"), ("↑↓", "choose")],
         (Some(Dialog::Sessions { .. }), _) => &[("enter", "open"), ("esc", "close"), ("↑↓", "choose")],
         (None, None) => return view_hints(canvas, row),

@@ -61,6 +61,7 @@ fn status(canvas: &Canvas, in_full: bool) -> Line<'static> {
     }
     let source = match (tracked.own_job(), &state.mode) {
         (Some(job), _) => Some(format!("run {}", job.id)),
+        _ if let Some(job) = &state.series_list.job => Some(format!("job {}", tail(job, 32))),
         (None, Mode::Following(path)) => Some(format!("following {}", tail(path, 32))),
         (None, Mode::Local) => tracked.summary.as_ref().map(|summary| tail(&summary.host, 24)),
         _ => None,

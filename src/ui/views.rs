@@ -4,6 +4,7 @@ mod events;
 mod findings;
 mod holders;
 mod hosts;
+mod jobs;
 mod output;
 mod overview;
 mod processes;
@@ -26,6 +27,7 @@ const VIEWS: &[ViewEntry] = &[
     output::VIEW,
     hosts::VIEW,
     holders::VIEW,
+    jobs::VIEW,
 ];
 
 pub fn tabs() -> Vec<Tab> {

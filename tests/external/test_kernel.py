@@ -130,6 +130,14 @@ def test_the_last_sample_is_from_before_a_worker_was_killed(case):
     assert case.host["peak_used"] == near(peak, 8)
 
 
+@cases("v2-slurm", "v1-slurm")
+def test_in_slurms_cgroups_the_steps_limit_binds_and_the_job_is_counted_whole(case):
+    assert case.last_sample == ("host", near(LIMIT, 12), LIMIT, "cgroup")
+    (job,) = case.report["jobs"]
+    assert (job["job"], job["outcome"], job["host_limit_bytes"]) == ("7", "oom", 400 * MIB)
+    assert job["peak_host_bytes"] == near(int(case.text("job_peak")), 12)
+
+
 @cases("v2-tmpfs")
 def test_files_in_memory_fill_the_cgroup_and_not_the_job(case):
     assert case.tree["peak_allocated"] == near(case.victims[int(case.text("pid"))], 10)

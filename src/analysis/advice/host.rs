@@ -164,9 +164,14 @@ pub fn more_memory(evidence: &Evidence) -> Option<String> {
     let wanted = used.saturating_add(evidence.requested().unwrap_or(Bytes(0)));
     let is_cgroup = device.limit_source.as_deref() == Some("cgroup");
     // A machine's RAM may be anyone's, unless a job on it was measured.
-    let is_the_jobs = is_cgroup || device.memory == Memory::Tree || !evidence.process_trees().is_empty();
+    let is_the_jobs = is_cgroup
+        || device.has_slurm_limit()
+        || device.memory == Memory::Tree
+        || !evidence.process_trees().is_empty();
     let is_near = wanted.0 >= limit.0 / 2 && evidence.requested() <= Some(limit);
-    let cure = if is_cgroup {
+    let cure = if device.has_slurm_limit() {
+        "ask for more with --mem"
+    } else if is_cgroup {
         "ask for more (--mem in Slurm, --memory in Docker, limits.memory on Kubernetes)"
     } else {
         "use a machine with more"

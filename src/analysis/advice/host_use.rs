@@ -17,7 +17,7 @@ impl Evidence<'_> {
 
     /// What the job held, and the least that other programs did, if those took half of the limit.
     pub fn job_and_others(&self) -> Option<(Bytes, Bytes)> {
-        if self.series.origin.device.memory != Memory::Host {
+        if self.series.origin.device.memory != Memory::Host || self.series.is_a_jobs_own_limit() {
             return None;
         }
         let ranks = self.trees(false).reduce(Bytes::saturating_add);

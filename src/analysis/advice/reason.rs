@@ -1,7 +1,7 @@
 //! Why an OOM happened, and at which limit.
 
 use super::evidence::{Evidence, NEARLY_FULL, Topic};
-use crate::model::{Bytes, Failure, LimitKind, Memory, OomLimit, OomReason};
+use crate::model::{Bytes, Failure, LimitKind, Memory, OomLimit, OomReason, SLURM_LIMIT};
 
 /// A mapping this small is not refused for lack of memory.
 const SMALL_MAPPING: Bytes = Bytes::mib(16);
@@ -74,6 +74,7 @@ pub fn limit_met(evidence: &Evidence) -> Option<OomLimit> {
         Topic::HostOom => refusing_limit(evidence).or_else(|| {
             match evidence.sample.and(evidence.series.origin.device.limit_source.as_deref())? {
                 "cgroup" => Some(OomLimit::Cgroup),
+                SLURM_LIMIT => Some(OomLimit::Slurm),
                 _ => Some(OomLimit::Ram),
             }
         }),

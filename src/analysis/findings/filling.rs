@@ -18,7 +18,7 @@ fn write(input: &RuleInput) -> Option<Finding> {
     let (gained, took) = (growth.gained(), span(duration(growth.age)));
     let message = message(input.series, input.state, growth);
     Some(Finding {
-        evidence: vec![format!("it rose by {gained} in {took}, mostly outside the job's processes")],
+        evidence: vec![format!("it rose by {gained} in {took}, mostly outside the recorded processes")],
         advice: lines(["Look for the program that grows in the Processes view, and for files in a tmpfs."]),
         bytes_per_s: Some(growth.rate().round()),
         seconds_to_limit: growth.forecast.map(|forecast| forecast.likely.as_secs_f64().round()),
@@ -29,5 +29,6 @@ fn write(input: &RuleInput) -> Option<Finding> {
 pub fn message(series: &Series, state: &SeriesState, growth: &Leak) -> String {
     let full =
         growth.forecast.map(|forecast| format!(": full {}", when_with_range(forecast))).unwrap_or_default();
-    format!("{} is filling at {} from outside the job{full}", state.subject(series), rate(growth.rate()))
+    let source = if series.is_a_jobs_own_limit() { "the job's other processes" } else { "outside the job" };
+    format!("{} is filling at {} from {source}{full}", state.subject(series), rate(growth.rate()))
 }

@@ -6,16 +6,28 @@ use super::leak;
 use super::rule::{Rule, RuleInput};
 use crate::analysis::oom::{self, NEARLY_FULL};
 use crate::analysis::run_state::RunState;
-use crate::model::{Event, EventKind, Failure, Finding, Memory, OomCause};
+use crate::model::{Event, EventKind, Failure, Finding, JobEnding, Memory, OomCause};
 use crate::store::Series;
 
 pub(super) const RULE: Rule =
     Rule { weigh: |input| sign(input).map(|_| -input.series.last_event.seconds()), write };
 
-/// What points to memory, if the recording of a run broke off for good.
-fn sign(input: &RuleInput) -> Option<&'static str> {
-    let (series, activity) = (input.series, input.state.activity);
-    let broke_off = input.state.run_state == RunState::BrokeOff && activity.writer_is_gone;
+/// What points to memory.
+enum Sign<'a> {
+    /// Slurm's own line, or its state for the job.
+    Certain(&'a str),
+    Likely(&'static str),
+}
+
+/// The sign, if the recording of a run broke off for good.
+fn sign<'a>(input: &RuleInput<'a>) -> Option<Sign<'a>> {
+    let (series, activity, jobs) = (input.series, input.state.activity, &input.store.jobs);
+    let memory_kill = jobs.of(&series.origin).and_then(|job| job.memory_kill.as_deref());
+    let broke_off = match input.state.run_state {
+        RunState::BrokeOff => activity.writer_is_gone,
+        RunState::Vanished(_) => memory_kill.is_some(),
+        _ => false,
+    };
     // An incomplete one was ended by its disk.
     if !broke_off || activity.is_incomplete || series.origin.run.is_none() {
         return None;
@@ -28,16 +40,31 @@ fn sign(input: &RuleInput) -> Option<&'static str> {
     };
     let host = matches!(series.origin.device.memory, Memory::Tree | Memory::Host)
         .then(|| beside(Memory::Host))??;
-    let tree = beside(Memory::Tree);
+    let (tree, answer) = (beside(Memory::Tree), jobs.answer_for(&series.origin));
+    let was_stopped =
+        host.extras.terminating || answer.is_some_and(|answer| answer.explains(host.last_event));
+    let request_share =
+        host.latest.filter(|_| host.origin.device.has_slurm_limit()).and_then(|last| last.share());
     // One series speaks for the job: that of its processes, unless ranks have taken over.
-    if tree.unwrap_or(host).id != series.id || host.extras.terminating {
+    if tree.unwrap_or(host).id != series.id {
+        None
+    } else if let Some(line) = memory_kill {
+        Some(Sign::Certain(line))
+    } else if answer.is_some_and(|answer| answer.ending == JobEnding::Oom) {
+        Some(Sign::Certain("Slurm says OUT_OF_MEMORY"))
+    } else if was_stopped {
         None
     } else if host.extras.oom_group {
-        Some(
+        Some(Sign::Likely(
             "Its cgroup has memory.oom.group=1, so an OOM kill ends the recorder too. So would any other SIGKILL of the whole container",
-        )
+        ))
+    } else if request_share > Some(NEARLY_FULL) {
+        Some(Sign::Likely(
+            "The job was at the limit that it asked of Slurm, which kills a whole step for that",
+        ))
     } else {
-        has_filled(tree?, host)?.then_some("The job held most of the host's limit, and that was nearly full")
+        has_filled(tree?, host)?
+            .then_some(Sign::Likely("The job held most of the host's limit, and that was nearly full"))
     }
 }
 
@@ -51,12 +78,16 @@ fn has_filled(tree: &Series, host: &Series) -> Option<bool> {
 
 fn write(input: &RuleInput) -> Option<Finding> {
     let series = input.series;
+    let (suspected, ending, fact) = match sign(input)? {
+        Sign::Certain(fact) => (false, "was killed by Slurm", fact),
+        Sign::Likely(fact) => (true, "ended together with its recorder", fact),
+    };
     let failure = Failure {
         cause: Some(OomCause::Host),
-        suspected: true,
-        ending: Some("ended together with its recorder".to_owned()),
+        suspected,
+        ending: Some(ending.to_owned()),
         pid: series.origin.pid.try_into().ok(),
-        facts: vec!["The recording ends with no stop record".to_owned(), sign(input)?.to_owned()],
+        facts: vec!["The recording ends with no stop record".to_owned(), fact.to_owned()],
         ..Failure::default()
     };
     let (_, end) = input.store.session_of(series).span?;

@@ -145,7 +145,9 @@ fn evidence(input: &RuleInput, leak: &Leak) -> Vec<String> {
         None => "the records give no limit, so there is no forecast".to_owned(),
     });
     evidence.extend(input.at_the_limit());
-    if memory == Memory::Host {
+    if input.series.is_a_jobs_own_limit() {
+        evidence.push("that is all that shares the limit of the Slurm job or step on this node".to_owned());
+    } else if memory == Memory::Host {
         evidence.push("that is all of the host's or container's memory, other programs' included".to_owned());
     }
     match &leak.phase {

@@ -1,6 +1,6 @@
 //! Which of a sink's sessions are one run's. A sink that the user named may hold other runs too.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use parking_lot::Mutex;
 
@@ -19,9 +19,10 @@ impl<S: Source> Source for OnlyRuns<S> {
 
 /// A feed that passes on the sessions of these runs; with none, everything.
 pub fn only_runs(feed: Feed, runs: &[Run]) -> Feed {
-    if runs.is_empty() {
+    if runs.iter().all(|run| run.shared_sink.is_none()) {
         return feed;
     }
+    let ids: HashSet<_> = runs.iter().map(Run::run_id).collect();
     let filters = Mutex::new(runs.iter().cloned().map(RunFilter::of).collect::<Vec<_>>());
     Feed::new(feed.session().clone(), move |mut updates| {
         let mut filters = filters.lock();
@@ -29,7 +30,11 @@ pub fn only_runs(feed: Feed, runs: &[Run]) -> Feed {
             |session: &SessionId, time| filters.iter_mut().any(|filter| filter.admits(session, time));
         updates.retain_mut(|update| match update {
             Update::Events { events, .. } => {
-                events.retain(|event| admits(&event.origin.session, event.time));
+                // The first release's records do not name their run.
+                events.retain(|event| {
+                    let run = event.origin.run.as_ref();
+                    run.map_or_else(|| admits(&event.origin.session, event.time), |run| ids.contains(run))
+                });
                 true
             }
             Update::Session(summary) => {
@@ -92,7 +97,8 @@ mod tests {
         for (state, ended) in [(JobState::Exited(0), Some(at(20.0))), (JobState::Lost, None)] {
             let folder = tempfile::tempdir().unwrap();
             let begin = |second| {
-                let made = Runs(folder.path().into()).create("train".into(), Path::new("/none")).unwrap();
+                let made =
+                    Runs(folder.path().into()).create("train".into(), Path::new("/none"), None).unwrap();
                 let run = Run { started: at(second), shared_sink: Some("/sink".into()), ..made };
                 run.save().map(|()| run).unwrap()
             };

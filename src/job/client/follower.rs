@@ -25,7 +25,9 @@ const LAST_RECORDS: Duration = Duration::from_mins(1);
 #[derive(Clone, Copy, PartialEq)]
 pub enum RunScope {
     Figures,
-    /// The thresholds, the process table and the host's limits too.
+    /// The host's limits too and, while it is in front, its process table.
+    PartOfAJob,
+    /// The thresholds too. Nothing else is shown.
     Everything,
 }
 
@@ -54,7 +56,7 @@ impl RunFollower {
             );
         });
         let (id, unreachable) = (run.id.clone(), control::check_reach(&run).err().map(|why| why.to_string()));
-        shown.0.lock().push(ShownRun {
+        shown.runs.lock().push(ShownRun {
             run: run.clone(),
             unreachable,
             thresholds: None,
@@ -81,9 +83,9 @@ impl RunFollower {
             };
             follower.watch();
             // A dashboard that sees a week of runs must not go on following them all.
-            if scope != RunScope::Everything && inner.sleep(LAST_RECORDS) {
+            if scope == RunScope::Figures && inner.sleep(LAST_RECORDS) {
                 inner.close();
-                shown.0.lock().retain(|entry| entry.run.id != id);
+                shown.runs.lock().retain(|entry| entry.run.id != id);
             }
         });
     }
@@ -120,6 +122,10 @@ impl RunFollower {
         self.shown.in_front().is_some_and(|run| run.id == self.run.id)
     }
 
+    fn gives_processes(&self) -> bool {
+        self.scope != RunScope::Figures && self.is_in_front()
+    }
+
     fn poll(&mut self, updates: &mut Vec<Update>) {
         let answer = control::ask::<RecorderStatus>(&self.run, &ControlRequest::Status, QUICK_TIMEOUT);
         if answer.is_err() {
@@ -150,7 +156,7 @@ impl RunFollower {
             self.run.is_incomplete || answer.as_ref().map_or(was_off, |status| status.is_recording_off);
         match answer {
             Ok(status) => self.pass_on(status, updates),
-            Err(_) if self.scope == RunScope::Everything && self.status.take().is_some() => {
+            Err(_) if self.gives_processes() && self.status.take().is_some() => {
                 updates.push(Update::Processes(Vec::new()));
             }
             Err(_) => {}
@@ -188,7 +194,7 @@ impl RunFollower {
         {
             updates.push(Update::Thresholds(status.thresholds.clone()));
         }
-        if self.scope == RunScope::Everything && before.is_none_or(|old| old.processes != status.processes) {
+        if self.gives_processes() && before.is_none_or(|old| old.processes != status.processes) {
             updates.push(Update::Processes(status.processes.clone()));
         }
         self.recorder_warnings.clone_from(&status.warnings);
@@ -200,7 +206,7 @@ impl RunFollower {
 fn of_this_run(mut update: Update, filter: &mut RunFilter, scope: RunScope) -> Option<Update> {
     // A dashboard of the whole machine watches the host's limits itself.
     let is_seen_anyway = |event: &Event| {
-        scope != RunScope::Everything
+        scope == RunScope::Figures
             && matches!(event.origin.device.memory, Memory::Host | Memory::Shm)
             && (event.kind.is_measurement() || event.kind == EventKind::AlertCleared)
     };

@@ -11,9 +11,13 @@ use crate::job::{logger, socket};
 use crate::model::{CleanupLevel, CleanupOutcome, JobState, SessionId, Thresholds, Typed};
 use crate::source::{Control, ControlError, Feed, Snapshot};
 
-/// The runs on screen, the newest last.
 #[derive(Default)]
-pub struct ShownRuns(pub Mutex<Vec<ShownRun>>);
+pub struct ShownRuns {
+    /// The runs on screen, the newest last.
+    pub runs: Mutex<Vec<ShownRun>>,
+    /// Jobs of an array that the user has opened.
+    pub jobs_to_load: Mutex<Vec<String>>,
+}
 
 #[derive(Clone)]
 pub struct ShownRun {
@@ -31,17 +35,17 @@ pub struct ShownRun {
 
 impl ShownRuns {
     fn live(&self) -> Vec<ShownRun> {
-        self.0.lock().iter().filter(|entry| entry.run.state == JobState::Running).cloned().collect()
+        self.runs.lock().iter().filter(|entry| entry.run.state == JobState::Running).cloned().collect()
     }
 
     /// The screen has room for one job: the newest that runs, or else the newest.
     pub fn in_front(&self) -> Option<Run> {
-        let entries = self.0.lock();
+        let entries = self.runs.lock();
         entries.iter().max_by_key(|entry| entry.run.state == JobState::Running).map(|entry| entry.run.clone())
     }
 
     pub fn change(&self, run: &Run, change: impl FnOnce(&mut ShownRun)) {
-        self.0.lock().iter_mut().find(|entry| entry.run.id == run.id).map(change);
+        self.runs.lock().iter_mut().find(|entry| entry.run.id == run.id).map(change);
     }
 }
 
@@ -51,7 +55,8 @@ impl Control for ShownRuns {
     }
 
     fn unreachable(&self) -> Option<String> {
-        let reasons: Option<Vec<_>> = self.0.lock().iter().map(|entry| entry.unreachable.clone()).collect();
+        let reasons: Option<Vec<_>> =
+            self.runs.lock().iter().map(|entry| entry.unreachable.clone()).collect();
         Some(reasons?.pop().unwrap_or_else(|| crate::source::NO_JOB.to_owned()))
     }
 
@@ -81,6 +86,10 @@ impl Control for ShownRuns {
         logger::send(&self.in_front().ok_or(ControlError::NoJob)?, typed).map_err(ControlError::failed)
     }
 
+    fn load_job(&self, name: &str) {
+        self.jobs_to_load.lock().push(name.to_owned());
+    }
+
     fn recorders(&self) -> usize {
         self.live().len()
     }
@@ -101,7 +110,7 @@ impl Control for ShownRuns {
 
     fn hooks_for(&self, session: &SessionId) -> Vec<u64> {
         // A filter can be busy reading a file, so the list is let go of first.
-        let entries = self.0.lock().clone();
+        let entries = self.runs.lock().clone();
         let mut recorded = entries.into_iter().filter(|entry| entry.run.state != JobState::Lost);
         let owner = recorded.find(|entry| entry.filter.lock().has_admitted(session));
         owner.map(|entry| entry.run.hooks).unwrap_or_default()

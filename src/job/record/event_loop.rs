@@ -9,21 +9,25 @@ use rustix::process::Signal;
 use super::cause::FailureReport;
 use super::censuses::LatestCensuses;
 use super::disk::DiskThread;
+use super::early_warning::EarlyWarning;
 use super::failures::Failures;
 use super::notices::Notices;
 use super::sessions::JobSessions;
+use super::slurm::SlurmWatch;
 use super::source::{LoopInput, RecorderSource};
 use crate::analysis::oom::Figures;
 use crate::config::Settings;
 use crate::format::probe::{MessageBody, ProbeMessage, Profiles, Raised, VERSION};
 use crate::job::folder::{HEARTBEAT, Run};
+use crate::job::slurm_runs::JOB_PREFIX;
 use crate::model::text::span;
 use crate::model::{
-    Cadence, CallSite, Census, Event, Extras, JobState, JobView, Memory, Now, RunId, SkippedLine, Timestamp,
+    Cadence, CallSite, Census, Event, Extras, JobState, JobView, Memory, Now, RunFigures, RunId, SkippedLine,
+    Timestamp,
 };
 use crate::output::bundle::BundleError;
 use crate::probe::{Link, Received};
-use crate::session::TrackerSession;
+use crate::session::{Tracked, TrackerSession};
 use crate::source::sampler::LastSample;
 use crate::source::{Snapshot, Update};
 use crate::store::Cursor;
@@ -56,6 +60,8 @@ pub struct RunContext<'a> {
     pub disk: &'a DiskThread,
     /// Gets each new warning.
     pub tell: &'a dyn Fn(&str),
+    /// Whether that gets the first leak too.
+    pub warns_early: bool,
 }
 
 pub struct EventLoop<'a> {
@@ -74,6 +80,10 @@ pub struct EventLoop<'a> {
     last_sigterm: Option<Duration>,
     told: BTreeSet<String>,
     must_leave: bool,
+    slurm: Option<SlurmWatch>,
+    early_warning: EarlyWarning,
+    /// Those that `run.json` has.
+    saved_figures: Option<RunFigures>,
 }
 
 impl<'a> EventLoop<'a> {
@@ -100,6 +110,9 @@ impl<'a> EventLoop<'a> {
             last_sigterm: None,
             told: BTreeSet::new(),
             must_leave: false,
+            slurm: SlurmWatch::begin(run.started),
+            early_warning: EarlyWarning::default(),
+            saved_figures: None,
         }
     }
 
@@ -122,17 +135,51 @@ impl<'a> EventLoop<'a> {
                 self.record(reports);
                 self.sessions.forget_ended(|link| self.failures.causes.awaits(link));
                 self.update_note(now.steady);
-                self.repeat_censuses(now);
+                self.repeat_for_new_segment(now);
+                self.warn_early();
             }
             if now.steady >= next_beat {
                 next_beat = now.steady + HEARTBEAT;
-                let run = self.context.run.clone();
-                self.context.disk.queue(move || run.beat());
+                self.beat();
             }
             self.flush();
         }
         self.finish(inputs);
         LoopEnd::JobEnded
+    }
+
+    /// A Slurm job's figures go with it, so that the table of a running array needs no sink read.
+    fn beat(&mut self) {
+        let read = |_| Some(self.context.session.read(Tracked::run_summaries).pop()?.figures);
+        let figures = self.slurm.as_ref().and_then(read);
+        let has_changed = std::mem::replace(&mut self.saved_figures, figures.clone()) != figures;
+        let run = Run {
+            figures,
+            slurm: self.slurm.as_ref().map(|slurm| slurm.job().clone()),
+            ..self.context.run.clone()
+        };
+        self.context.disk.queue(move || if has_changed { _ = run.save() } else { run.beat() });
+    }
+
+    fn warn_early(&mut self) {
+        let RunContext { run, session, tell, warns_early, .. } = self.context;
+        let handle = self
+            .slurm
+            .as_ref()
+            .map_or_else(|| run.id.clone(), |slurm| format!("{JOB_PREFIX}{}", slurm.job().name));
+        let line =
+            warns_early.then(|| session.read(|tracked| self.early_warning.next(&tracked.analysis, &handle)));
+        line.flatten().inspect(|line| tell(line));
+    }
+
+    /// Lets the watch ask Slurm, and records what it then knows.
+    fn with_slurm(&mut self, ask: impl FnOnce(&mut SlurmWatch)) {
+        let Some(slurm) = &mut self.slurm else { return };
+        ask(slurm);
+        self.notices.note_wait(Now::read().steady);
+        if let Some(event) = slurm.event(|| self.sessions.any_origin()) {
+            self.sessions.write(event);
+        }
     }
 
     fn finish(&mut self, inputs: &mpsc::Receiver<LoopInput>) {
@@ -149,6 +196,8 @@ impl<'a> EventLoop<'a> {
         let state = self.view.state.clone();
         let last = self.last_sample.with_final_peak(matches!(state, JobState::Signalled(_)));
         self.note_samples(None, last, ended);
+        // Before the failures, which the answer may explain.
+        self.with_slurm(|slurm| slurm.on_end(&state));
         let link = self.sessions.link_of(self.context.run.job_pid);
         let probe = link.and_then(|link| Some((link, self.sessions.facts_of(link)?)));
         let reports = self.failures.conclude(Some(&state), probe, Now::read());
@@ -176,7 +225,10 @@ impl<'a> EventLoop<'a> {
             LoopInput::Sites(sites) => self.record_sites(&sites, now.wall),
             LoopInput::Signal(signal) => {
                 tracing::info!(signal = signal.as_raw(), "the job got a signal");
-                self.last_sigterm = Some(now.steady).filter(|_| signal == Signal::TERM).or(self.last_sigterm);
+                if signal == Signal::TERM {
+                    self.last_sigterm = Some(now.steady);
+                    self.with_slurm(SlurmWatch::on_sigterm);
+                }
             }
             LoopInput::Ended(state) => self.view.state = state,
             LoopInput::Leave => self.must_leave = true,
@@ -209,6 +261,10 @@ impl<'a> EventLoop<'a> {
                 event.extras = Some(Arc::new(Extras { oom_group, terminating, ..extras }));
             }
         }
+        let host = events.iter().find(|event| link.is_none() && event.origin.device.memory.is_limit());
+        let job =
+            self.slurm.as_mut().zip(host).and_then(|(slurm, host)| slurm.event(|| Arc::clone(&host.origin)));
+        events.extend(job);
         self.sessions.note_samples(link, events, now);
     }
 
@@ -356,10 +412,11 @@ impl<'a> EventLoop<'a> {
         }
     }
 
-    /// Each segment gets the latest censuses, so that pruning cannot lose them.
-    fn repeat_censuses(&mut self, now: Now) {
+    /// Each segment gets the latest censuses and the Slurm job, so that pruning cannot lose them.
+    fn repeat_for_new_segment(&mut self, now: Now) {
         let rollovers = self.context.session.read(|tracked| tracked.sink.rollovers);
         if std::mem::replace(&mut self.rollovers, rollovers) != rollovers {
+            self.slurm.iter_mut().for_each(SlurmWatch::repeat);
             self.censuses.repeated(now.wall).into_iter().for_each(|event| self.sessions.write_if_open(event));
         }
     }

@@ -49,6 +49,8 @@ pub struct KernelEvidence {
     pub killed_at: Option<Timestamp>,
     /// The host's memory, if it was nearly full lately.
     pub full_host: Option<LimitUse>,
+    /// Whether that is the limit asked of Slurm, which kills without the kernel.
+    pub is_slurm_limit: bool,
     /// `/dev/shm`, if it was nearly full lately, or about to be.
     pub filling_shm: Option<LimitUse>,
     /// The fullest that an address space under `ulimit -v` was lately.
@@ -67,6 +69,7 @@ pub struct KernelMonitor {
     shm_history: VecDeque<(Duration, Bytes)>,
     /// Each as [`KernelEvidence`] has it, with the time at which it was seen.
     full_host: Option<(Duration, LimitUse)>,
+    is_slurm_limit: bool,
     filling_shm: Option<(Duration, LimitUse)>,
     address_space: Option<(Duration, LimitUse)>,
 }
@@ -83,6 +86,7 @@ impl KernelMonitor {
             counts: [(None, None); 2],
             shm_history: VecDeque::new(),
             full_host: None,
+            is_slurm_limit: false,
             filling_shm: None,
             address_space: None,
         }
@@ -97,7 +101,10 @@ impl KernelMonitor {
         let Some((used, limit)) = event.reading.pressing().zip(event.limit()) else { return };
         let seen = LimitUse { used, limit };
         match event.origin.device.memory {
-            Memory::Host if seen.is_nearly_full() => self.full_host = Some((now, seen)),
+            Memory::Host if seen.is_nearly_full() => {
+                (self.full_host, self.is_slurm_limit) =
+                    (Some((now, seen)), event.origin.device.has_slurm_limit());
+            }
             Memory::AddressSpace => {
                 let fuller = |(when, old): &(Duration, LimitUse)| old.used > used && now < *when + RECENT;
                 self.address_space = self.address_space.filter(fuller).or(Some((now, seen)));
@@ -130,6 +137,7 @@ impl KernelMonitor {
             kills,
             killed_at: killed.map(|killed| killed.wall),
             full_host: recent(self.full_host),
+            is_slurm_limit: self.is_slurm_limit,
             filling_shm: recent(self.filling_shm),
             address_space: self.address_space.map(|(_, seen)| seen),
         }

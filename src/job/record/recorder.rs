@@ -31,7 +31,7 @@ use crate::model::{JobState, Process, Timestamp};
 use crate::output::bundle::BundleFolder;
 use crate::output::hooks::Hooks;
 use crate::probe::{self, Probes};
-use crate::session::{self, TrackerSession};
+use crate::session::{self, Tracked, TrackerSession};
 use crate::source::Feed;
 use crate::system::owned::Appender;
 
@@ -282,6 +282,7 @@ impl Recorder {
         self.settings.pid = Some(self.run.job_pid);
         // Before the job is reaped, so that its pid cannot be another's.
         let sampler = self.source.start_sampler(&self.settings, None);
+        let is_headless = self.logger.is_none();
         let (ended, logger) = (self.source.inputs.clone(), self.logger);
         let waiter = std::thread::spawn(move || {
             let state = wait(&job);
@@ -290,7 +291,7 @@ impl Recorder {
             state
         });
         // Under srun a thousand recorders start at once, and one of them is enough.
-        let (runs, budget, own) = (self.runs.clone(), self.settings.runs_max, self.run.id.clone());
+        let (runs, budget, own) = (self.runs.clone(), self.settings.runs_max, self.run.clone());
         let pruner =
             (self.settings.identity.rank == 0).then(|| std::thread::spawn(move || runs.prune(budget, &own)));
 
@@ -307,6 +308,7 @@ impl Recorder {
             source: &self.source,
             disk: &self.disk,
             tell,
+            warns_early: is_headless && self.settings.stderr_warning.unwrap_or(self.run.slurm.is_some()),
         };
         let event_loop = EventLoop::new(context, failures);
         let inputs = self.inputs;
@@ -319,17 +321,18 @@ impl Recorder {
         };
 
         self.session.review();
-        let verdict = self.session.read(|tracked| {
-            let findings = tracked.analysis.findings().iter();
-            let fatal = findings.filter(|found| found.is_fatal());
-            fatal.min_by_key(|found| found.time).map(|found| found.message.clone())
-        });
+        let verdict = self.session.read(Tracked::cause_of_death);
         self.session.close(CLOSE_TIMEOUT);
         self.session.hook_losses().iter().for_each(|loss| tell(loss));
         let (warnings, is_incomplete) =
             self.session.read(|tracked| (tracked.warnings(), tracked.sink.failed));
         let assessment = Some(self.session.read(|tracked| tracked.assessment().verdict()));
-        let run = Run { ended, state, verdict, assessment, warnings, is_incomplete, ..self.run };
+        let summary =
+            self.session.read(Tracked::run_summaries).pop().filter(|summary| summary.slurm.is_some());
+        let (slurm, figures) =
+            summary.map_or((self.run.slurm.clone(), None), |it| (it.slurm, Some(it.figures)));
+        let run =
+            Run { ended, state, verdict, assessment, warnings, is_incomplete, slurm, figures, ..self.run };
         let saved = run.clone();
         let saved = self.disk.wait_for(CLOSE_TIMEOUT, move || saved.save());
         if let Err(error) = saved.unwrap_or(Err(io::ErrorKind::TimedOut.into())) {

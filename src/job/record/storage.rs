@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
+use crate::collect::process::own_slurm_task;
 use crate::config::Settings;
 use crate::job::folder::{Run, RunError, Runs};
 use crate::job::socket::temporary_folders;
@@ -42,7 +43,9 @@ impl RunStorage {
         };
         let mut within = |runs: Runs| {
             let unusable = |cause| StorageError::Folder { runs: runs.0.clone(), cause };
-            let mut run = runs.create(command.to_owned(), private).map_err(unusable)?;
+            let mut run = runs
+                .create(command.to_owned(), private, own_slurm_task().map(|task| task.job))
+                .map_err(unusable)?;
             run.shared_sink = shared.as_ref().and_then(|sink| std::path::absolute(sink.name()).ok());
             let sink = run.check_room().map_err(unusable).and_then(|()| {
                 let sink = shared.take().map_or_else(|| open(&run.sink()), Ok);

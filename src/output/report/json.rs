@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::jobs::JobJson;
 use super::summary::Report;
 use crate::format::escape;
 use crate::model::{
@@ -24,6 +25,8 @@ struct ReportJson<'a> {
     first_timestamp_ns: Option<Timestamp>,
     last_timestamp_ns: Option<Timestamp>,
     event_types: BTreeMap<&'a str, u64>,
+    jobs: Vec<JobJson<'a>>,
+    left_out: Option<&'a str>,
     sessions: Vec<SessionRow<'a>>,
     exit_status: Option<i64>,
     devices: Vec<DeviceRow<'a>>,
@@ -100,6 +103,7 @@ pub(super) struct FindingRow<'a> {
     severity: Severity,
     #[serde(flatten)]
     place: RowKey<'a>,
+    job: Option<&'a str>,
     device: String,
     session_id: Option<&'a str>,
     timestamp_ns: Timestamp,
@@ -209,10 +213,12 @@ impl Report<'_> {
                     events: session.events,
                 })
                 .collect(),
+            jobs: self.jobs.iter().map(JobJson::of).collect(),
+            left_out: self.left_out,
             exit_status: self.store.exit_status(),
             devices: devices(self.store),
             limits: limits(self.store.all()),
-            findings: self.findings.iter().map(finding).collect(),
+            findings: self.findings.iter().map(|it| finding(it, self.store)).collect(),
             breakdown: self
                 .breakdowns()
                 .into_iter()
@@ -324,11 +330,12 @@ fn limits(all: &[Series]) -> Vec<LimitRow<'_>> {
     limits.into_values().collect()
 }
 
-pub(super) fn finding(finding: &Finding) -> FindingRow<'_> {
+pub(super) fn finding<'a>(finding: &'a Finding, store: &'a Store) -> FindingRow<'a> {
     FindingRow {
         kind: finding.kind,
         severity: finding.severity,
         place: place(&finding.origin),
+        job: store.jobs.name_of(&finding.origin),
         device: finding.origin.device.label(),
         session_id: finding.origin.session.name(),
         timestamp_ns: finding.time,

@@ -8,7 +8,9 @@ use jiff::tz::TimeZone;
 
 use crate::analysis::{Analysis, Assessment};
 use crate::model::text::{count, percent, rate, span};
-use crate::model::{Finding, Outlook, SessionStatus, Severity, SkippedLine, Thresholds, Timestamp, Verdict};
+use crate::model::{
+    Finding, JobRow, Outlook, SessionStatus, Severity, SkippedLine, Thresholds, Timestamp, Verdict,
+};
 use crate::output::headline::Headline;
 use crate::store::{Series, SessionLog, Store};
 
@@ -20,6 +22,9 @@ const DATE_AND_TIME: &str = "%Y-%m-%d %H:%M:%S";
 pub struct Report<'a> {
     /// What the inputs are called.
     pub name: String,
+    pub jobs: &'a [JobRow],
+    /// Says which jobs are only in their table.
+    pub left_out: Option<&'a str>,
     pub store: &'a Store,
     pub thresholds: &'a Thresholds,
     /// The worst first.
@@ -103,9 +108,12 @@ impl<'a> Report<'a> {
             return headline;
         }
         let (title, peak) = (&headline.text, self.highest_peak());
-        let failure = self.store.exit_status().filter(|status| *status != 0);
+        // The table of several jobs tells how each ended.
+        let status = self.store.exit_status().filter(|status| *status != 0 && self.store.jobs.count() < 2);
+        let failure =
+            self.stop().map(str::to_owned).or(status.map(|status| format!("failed with status {status}")));
         if verdict == Verdict::Unknown {
-            let failure = failure.map(|status| format!(". The job failed with status {status}"));
+            let failure = failure.map(|failure| format!(". The job {failure}"));
             let peak = peak.map(|peak| format!(". In what was seen, {peak}"));
             let text = format!("{title}{}{}", failure.unwrap_or_default(), peak.unwrap_or_default());
             return Headline { text, ..headline };
@@ -114,12 +122,13 @@ impl<'a> Report<'a> {
             let is_import =
                 || self.store.all().iter().any(|it| it.origin.is_import() && it.origin.session == session.id);
             session.events > 0
+                && self.store.jobs.count() == 0
                 && !session.stopped
                 && session.status() != SessionStatus::Completed
                 && !is_import()
         });
         let but = match (failure, unstopped.count()) {
-            (Some(status), _) => format!(", but the job failed with status {status}"),
+            (Some(failure), _) => format!(", but the job {failure}"),
             (None, 0) => String::new(),
             (None, sessions) => {
                 format!(", but there is no stop record for {}", count(sessions as u64, "session"))
@@ -169,7 +178,7 @@ impl<'a> Report<'a> {
         let listed = self.by_risk();
         let origins =
             listed.iter().map(|series| &series.origin).filter(|origin| origin.device.memory.is_tracked());
-        let runs: BTreeSet<_> = origins.clone().map(|origin| origin.run_name()).collect();
+        let runs: BTreeSet<_> = origins.clone().map(|origin| self.store.run_name(origin)).collect();
         let devices: BTreeSet<_> =
             origins.clone().map(|origin| (&origin.host, origin.identity.rank, origin.device.id)).collect();
         let hosts: BTreeSet<_> = devices.iter().map(|(host, ..)| host.as_str()).collect();

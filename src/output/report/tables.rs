@@ -62,7 +62,7 @@ impl Report<'_> {
             let origin = &series.origin;
             (
                 origin.device.memory.pool(),
-                origin.run_name(),
+                self.store.run_name(origin),
                 origin.identity.rank,
                 &origin.host,
                 origin.device.id,
@@ -74,8 +74,9 @@ impl Report<'_> {
         let any = |has: fn(&Series, &Series) -> bool| all.iter().any(|series| has(series, all[0]));
         let ranked = any(|series, _| series.origin.identity.world_size > 1);
         let several_hosts = any(|series, first| series.origin.host != first.origin.host);
-        let several_runs = any(|series, first| {
-            series.origin.device.memory.is_tracked() && series.origin.run_name() != first.origin.run_name()
+        let several_runs = all.iter().any(|series| {
+            let name = |series: &'_ Series| self.store.run_name(&series.origin).map(str::to_owned);
+            series.origin.device.memory.is_tracked() && name(series) != name(all[0])
         });
         let restarted =
             all.array_windows().any(|[a, b]| SeriesKey::of(&a.origin) == SeriesKey::of(&b.origin));
@@ -85,7 +86,7 @@ impl Report<'_> {
             let mut kinds: Vec<_> = own.iter().map(|finding| finding.kind.name()).collect();
             kinds.dedup();
             let cells = vec![
-                shown(several_runs, origin.run_name().unwrap_or_default().to_owned()),
+                shown(several_runs, self.store.run_name(origin).unwrap_or_default().to_owned()),
                 shown(ranked && origin.device.memory.is_tracked(), origin.identity.rank.to_string()),
                 shown(several_hosts, origin.host.clone()),
                 origin.device.label(),

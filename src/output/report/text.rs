@@ -30,6 +30,7 @@ impl Report<'_> {
         let mut printer = Printer::new(look);
         printer.line(&[(Bold, &self.name)]);
         printer.paragraph("", &self.scope().join(" · "), Faint);
+        self.job_table().iter().for_each(|table| printer.table(table));
         let Headline { mark, severity, text } = self.headline();
         printer.line(&[]);
         printer.line(&[(colour(severity), mark), (Plain, " "), (Bold, &text)]);

@@ -8,6 +8,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::error::{SinkError, busy};
 use super::{manifest, segment};
+use crate::collect::process::own_slurm_task;
 use crate::format::input;
 use crate::format::manifest::{NAME as MANIFEST, parse_segment_name, segment_index};
 use crate::model::SessionSummary;
@@ -21,10 +22,15 @@ const MANIFEST_DRAFT: &str = "manifest.tmp";
 /// Fills in `{host}`, `{rank}` and `{job_id}`. Other braces are part of the name, unless they look
 /// like a slip, which would send every rank to the same folder.
 pub fn expand(template: &Path, session: &SessionSummary) -> Result<PathBuf, SinkError> {
+    let job_id = session.identity.job_id.clone().unwrap_or_else(|| "no-job".to_owned());
+    let slurm = own_slurm_task().map(|task| (task.job.name, task.job.step));
+    let (job, step) = slurm.unwrap_or_else(|| (job_id.clone(), "no-step".to_owned()));
     let values = [
         ("host", session.host.clone()),
         ("rank", session.identity.rank.to_string()),
-        ("job_id", session.identity.job_id.clone().unwrap_or_else(|| "no-job".to_owned())),
+        ("job_id", job_id),
+        ("job", job),
+        ("step", step),
     ];
     let mut pieces = template.as_os_str().as_bytes().split(|&byte| byte == b'{');
     let mut path = pieces.next().unwrap_or_default().to_vec();

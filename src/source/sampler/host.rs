@@ -7,16 +7,18 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use super::channel::{Channel, SampleContext};
+use super::slurm::RequestedMemory;
 use crate::collect::cpu::CpuLoad;
 use crate::collect::high_water::{self, Share};
 use crate::collect::host::{self, Host, HostLimit};
 use crate::collect::process::{AddressSpace, Baseline, TreeMemory};
 use crate::collect::{Measured, Roots};
-use crate::model::{Bytes, Device, Event, Extras, Memory, Reading, Timestamp};
+use crate::model::{Bytes, Device, Event, Extras, Memory, Reading, SLURM_LIMIT, Timestamp};
 
 pub struct HostSampler {
     roots: Roots,
     host: Host,
+    requested: Option<RequestedMemory>,
     cpu: CpuLoad,
     /// The limit that binds, as last read.
     limit: Option<HostLimit>,
@@ -37,6 +39,7 @@ impl HostSampler {
         Self {
             roots: roots.clone(),
             host: Host::new(roots, pid),
+            requested: RequestedMemory::of(roots, pid),
             cpu: CpuLoad::new(roots),
             limit: None,
             share: None,
@@ -57,7 +60,9 @@ impl HostSampler {
         tree: Option<&TreeMemory>,
         events: &mut Vec<Event>,
     ) {
-        let before = std::mem::replace(&mut self.limit, self.host.limit(tick));
+        let requested = self.requested.as_mut().map(|requested| requested.read(&mut self.host, tick));
+        let (job_used, requested) = requested.unwrap_or_default();
+        let before = std::mem::replace(&mut self.limit, self.host.limit(tick, &requested));
         if before.map(|limit| limit.source) != self.limit.map(|limit| limit.source) {
             self.share = None;
         }
@@ -68,11 +73,16 @@ impl HostSampler {
                 let share = tree.map(|tree| Share { total: limit.used, part: tree.unreclaimable });
                 let before = std::mem::replace(&mut self.share, share).or(share);
                 let with_tree = || high_water::total_at(tree?.peak?, before?, share?);
-                let name = if limit.source == host::RAM { "RAM" } else { "cgroup" };
+                let name = match limit.source {
+                    host::RAM => "RAM",
+                    SLURM_LIMIT => "Slurm job",
+                    _ => "cgroup",
+                };
                 let measured = Measured {
                     extras: Extras {
                         interval_peak: within(limit.peak.max(with_tree()), &limit.reading()),
                         busy_percent: self.cpu.percent(tick),
+                        job_used,
                         ..limit.extras()
                     },
                     ..of_host(memory, name, Some(limit), limit.reading())

@@ -77,6 +77,7 @@ impl RelayEncoder {
                 Update::Writer(..)
                 | Update::Processes(_)
                 | Update::Job(_)
+                | Update::Runs(_)
                 | Update::Output(_)
                 | Update::Thresholds(_) => {}
             }

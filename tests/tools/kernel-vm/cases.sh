@@ -90,6 +90,23 @@ case_nested() {
     echo $? >exit
 }
 
+# As Slurm lays a job out: each step has a limit, within the job's. The other step holds 60 MiB.
+case_slurm() {
+    steps=$group/job_7
+    [ "$version" = v1 ] || echo +memory >"$group/cgroup.subtree_control"
+    echo $unlimited >"$group/$limit"
+    mkdir "$steps"
+    [ "$version" = v1 ] || echo +memory >"$steps/cgroup.subtree_control"
+    mkdir "$steps/step_0" "$steps/step_1"
+    echo 400M >"$steps/$limit"
+    echo 200M >"$steps/step_0/$limit"
+    inside "$steps/step_1" python3 -c 'import time; kept = b"x" * (60 << 20); time.sleep(600)' &
+    inside "$steps/step_0" env SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_MEM_PER_NODE=400 $RUN $JOB leak 12 0.4
+    echo $? >exit
+    cat "$steps/memory.peak" "$steps/memory.max_usage_in_bytes" >job_peak 2>/dev/null
+    kill $(cat "$steps/step_1/cgroup.procs")
+}
+
 case_pid() {
     inside "$group" $JOB leak 6 0.5 &
     await pid

@@ -23,7 +23,7 @@ pub struct DeathEvidence<'a> {
 impl DeathEvidence<'_> {
     /// The failure of a process that was killed, or if not `certainly`, may have been.
     pub fn after_kill(&self, certainly: bool, last_alive: Option<Timestamp>, ending: String) -> Failure {
-        let KernelEvidence { kills, killed_at, full_host, .. } = self.kernel;
+        let KernelEvidence { kills, killed_at, full_host, is_slurm_limit, .. } = self.kernel;
         let outlived = killed_at.zip(last_alive).is_some_and(|(kill, alive)| alive.since(kill) > DYING);
         let (is_oom, fact) = match kills {
             _ if outlived => {
@@ -31,6 +31,9 @@ impl DeathEvidence<'_> {
             }
             Kills::InGroup => {
                 (true, "The kernel's OOM killer killed in the job's cgroup: its oom_kill count rose")
+            }
+            _ if is_slurm_limit && full_host.is_some_and(|host| host.used > host.limit) => {
+                (certainly, "The job was over the limit that it asked of Slurm, which kills a step for that")
             }
             Kills::OnMachine => (certainly, "The kernel's OOM killer killed on this machine at that time"),
             Kills::Elsewhere => {

@@ -32,7 +32,7 @@ impl Comparison<'_> {
                 "verdict": run.assessment.verdict(),
                 "exit_status": run.store.exit_status(),
                 "breakdown": breakdown.collect::<Vec<_>>(),
-                "findings": run.findings.iter().map(finding).collect::<Vec<_>>(),
+                "findings": run.findings.iter().map(|it| finding(it, run.store)).collect::<Vec<_>>(),
             })
         });
         let phases = self
@@ -52,7 +52,7 @@ impl Comparison<'_> {
             "sites": sites.collect::<Value>(),
             "phases": phases.collect::<Value>(),
             "holders": holders.collect::<Value>(),
-            "new_findings": self.new_findings.iter().copied().map(finding).collect::<Vec<_>>(),
+            "new_findings": self.new_findings.iter().map(|it| finding(it, self.runs[1].store)).collect::<Vec<_>>(),
             "a": a,
             "b": b,
             "warnings": self.warnings(),
