@@ -227,7 +227,8 @@ impl Analysis {
                 let growth = process.growing().and_then(|census| census.growth.as_ref());
                 ListedCensus { series, census: &process.latest, growth }
             }));
-            listed.extend(all.profile.as_deref().map(|census| ListedCensus { series, census, growth: None }));
+            let profiles = [&all.at_peak, &all.profile].into_iter().flatten();
+            listed.extend(profiles.map(|census| ListedCensus { series, census, growth: None }));
         }
         let rate = |one: &ListedCensus| one.growth.map(|growth| growth.bytes_per_s as u64);
         listed.retain(|one| one.growth.is_some() || !one.census.holders.is_empty());

@@ -19,7 +19,7 @@ mod runs;
 mod sources;
 mod status;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches};
 
@@ -87,10 +87,15 @@ impl Command {
             let typed = matches.value_source(name) == Some(clap::parser::ValueSource::CommandLine);
             Some((name, matches.get_raw(name).filter(|_| typed)?.next_back()?.to_string_lossy().into_owned()))
         });
-        let mut settings = config::load(
-            matches.get_one::<PathBuf>("config").map(PathBuf::as_path),
-            &given.collect::<Vec<_>>(),
-        )?;
+        let (file, given) = (matches.get_one::<PathBuf>("config"), given.collect::<Vec<_>>());
+        let mut settings = match config::load(file.map(PathBuf::as_path), &given) {
+            // A command that needs next to nothing from the user's file is not stopped by a fault in it.
+            Err(fault) if file.is_none() && self.groups == [Group::Files] => {
+                config::load(Some(Path::new("/dev/null")), &given)
+                    .inspect(|_| print::note(&fault.to_string()))?
+            }
+            loaded => loaded?,
+        };
         settings.ascii |= !print::locale_is_utf8();
         Ok(settings)
     }

@@ -10,8 +10,9 @@ const MOST_PROCESSES: usize = 64;
 #[derive(Debug, Default)]
 pub struct Censuses {
     pub processes: Vec<ProcessCensuses>,
-    /// The latest from a framework's own profile.
+    /// The latest from a framework's own profile, and what that had at its peak.
     pub profile: Option<Arc<Census>>,
+    pub at_peak: Option<Arc<Census>>,
 }
 
 #[derive(Debug)]
@@ -39,10 +40,14 @@ impl ProcessCensuses {
 
 impl Censuses {
     pub fn add(&mut self, census: &Arc<Census>) {
-        if census.trigger == CensusTrigger::Profile {
-            self.profile = Some(Arc::clone(census));
-            return;
+        match census.trigger {
+            CensusTrigger::Profile => self.profile = Some(Arc::clone(census)),
+            CensusTrigger::Peak => self.at_peak = Some(Arc::clone(census)),
+            _ => self.add_of_process(census),
         }
+    }
+
+    fn add_of_process(&mut self, census: &Arc<Census>) {
         let place = self.processes.iter().position(|known| known.latest.pid == census.pid);
         let mut process = match place {
             Some(place) => self.processes.remove(place),

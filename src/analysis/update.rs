@@ -55,7 +55,7 @@ impl SeriesState {
             Body::Stall(stall) => self.pauses.get_or_insert_default().add(event.time, stall),
             Body::Breakdown(breakdown) => {
                 for (part, peak) in breakdown.part_peaks.iter().take(8) {
-                    let known = self.part_peaks.entry(part.clone()).or_default();
+                    let known = self.part_peaks.entry(part.clone()).or_insert(*peak);
                     *known = (*known).max(*peak);
                 }
             }

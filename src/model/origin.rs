@@ -159,6 +159,11 @@ impl Origin {
         self.collector.starts_with("import.")
     }
 
+    /// Whether the records were made from a job's log.
+    pub fn is_log(&self) -> bool {
+        self.collector == "import.log"
+    }
+
     /// What tells its run from others. The recorders of one job share the job's id.
     pub fn run_name(&self) -> Option<&str> {
         self.identity.job_id.as_deref().or(self.run.as_ref().map(|run| &*run.0))

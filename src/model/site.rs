@@ -12,6 +12,12 @@ pub struct Site {
 }
 
 impl Site {
+    /// For a file in a traceback, where a script may have no extension. Those in `bin` are launchers.
+    pub fn is_users_script(file: &str) -> bool {
+        let is_bare = !file_name(file).contains('.') && !file.contains("/bin/");
+        Self::is_users_file(file) || is_bare && Self::is_users_file(&format!("{file}.py"))
+    }
+
     /// Installed packages, Python's library, a checkout of PyTorch and generated code are not the user's.
     pub fn is_users_file(file: &str) -> bool {
         const LIBRARIES: [&str; 8] = [
@@ -62,4 +68,10 @@ impl fmt::Display for Site {
 
 pub fn file_name(path: &str) -> &str {
     path.rsplit(['/', '\\']).next().unwrap_or(path)
+}
+
+#[test]
+fn a_script_needs_no_extension_but_a_launcher_is_not_the_user_s() {
+    let files = ["/home/a/train", "train.py", "/venv/bin/torchrun", "<string>", "/venv/lib/python3.11/x"];
+    assert_eq!(files.map(Site::is_users_script), [true, true, false, false, false]);
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Bytes, CallSite};
 
 /// The state when the snapshot was taken, and the peak of its trace.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct MemorySnapshot {
     pub reserved_bytes: Bytes,
@@ -20,4 +20,21 @@ pub struct MemorySnapshot {
     /// By the innermost frame of the user's code, the largest first.
     pub sites: Vec<CallSite>,
     pub sites_at_peak: Vec<CallSite>,
+}
+
+/// That of a device with no segment.
+impl Default for MemorySnapshot {
+    fn default() -> Self {
+        Self {
+            reserved_bytes: Bytes(0),
+            allocated_bytes: Bytes(0),
+            peak_allocated: None,
+            segments: 0,
+            split_bytes: Bytes(0),
+            releasable_bytes: Bytes(0),
+            largest_free_bytes: Bytes(0),
+            sites: Vec::new(),
+            sites_at_peak: Vec::new(),
+        }
+    }
 }

@@ -26,7 +26,7 @@ pub enum StepPart {
     Other,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(default)]
 pub struct AllocationTrace {
     /// They come in messages of their own, and `length` tells whether all did.
@@ -53,8 +53,27 @@ pub struct AllocationTrace {
     pub progress: Option<f64>,
 }
 
+impl Default for AllocationTrace {
+    fn default() -> Self {
+        Self {
+            events: Vec::new(),
+            length: 0,
+            marks: Vec::new(),
+            allocated: Bytes(0),
+            trapped: Bytes(0),
+            freed_earlier: Bytes(0),
+            is_expandable: false,
+            is_tuned: false,
+            weight_sizes: Vec::new(),
+            input_bytes: Bytes(0),
+            logits: 0,
+            progress: None,
+        }
+    }
+}
+
 /// What the probe has measured of one memory of a job that trains.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(default)]
 pub struct TrainingFacts {
     pub step: u64,
@@ -78,6 +97,29 @@ pub struct TrainingFacts {
     pub longest: f64,
     pub no_trace: Option<String>,
     pub failure: Option<FailedAllocation>,
+}
+
+impl Default for TrainingFacts {
+    fn default() -> Self {
+        Self {
+            step: 0,
+            parameters: None,
+            trained: Bytes(0),
+            gradients: None,
+            optimizer: None,
+            optimizer_name: None,
+            expected_optimizer: None,
+            optimizer_scratch: Bytes(0),
+            is_sharded: false,
+            saved: None,
+            training_peak: None,
+            batch_size: None,
+            shapes_vary: false,
+            longest: 0.0,
+            no_trace: None,
+            failure: None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]

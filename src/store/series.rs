@@ -122,7 +122,7 @@ impl Series {
 
     /// Whether it exists only because a log told of a failure there.
     pub fn is_only_a_failure(&self) -> bool {
-        self.origin.collector == "import.log" && self.latest.is_none()
+        self.origin.is_log() && self.latest.is_none()
     }
 
     /// Whether it is a card as the driver sees it, outside any run.

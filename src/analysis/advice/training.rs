@@ -59,7 +59,7 @@ pub fn batch_that_fits(evidence: &Evidence) -> Option<String> {
 pub fn other_remedies(evidence: &Evidence) -> Option<String> {
     let breakdown = at_the_oom(evidence)?;
     let least = breakdown.limit?.0 / LEAST_SAVING;
-    let state = breakdown.optimizer.or(breakdown.expected_optimizer).unwrap_or_default();
+    let state = breakdown.optimizer.or(breakdown.expected_optimizer).unwrap_or(Bytes(0));
     let name = breakdown.optimizer_name.as_deref().unwrap_or("the optimiser");
     let is_light = ["8bit", "4bit", "factor"].iter().any(|word| name.to_lowercase().contains(word));
     let ranks = u64::from(evidence.series.origin.identity.world_size.max(2));

@@ -31,7 +31,7 @@ fn write(input: &RuleInput, incident: &Incident) -> Option<Finding> {
         oom::explain(&incident.event, incident.last, input.series, input.store, leak::write(input).as_ref())
     };
     let mut finding = placed(input, incident).or_else(|| incident.account.get_or_init(explain).clone())?;
-    if incident.count > 1 && incident.event.origin.collector != "import.log" {
+    if incident.count > 1 && !incident.event.origin.is_log() {
         finding.evidence.push(format!("this is the last of {} such events", grouped(incident.count)));
     }
     Some(finding)
@@ -39,7 +39,7 @@ fn write(input: &RuleInput, incident: &Incident) -> Option<Finding> {
 
 /// An OOM from a log, on the curve of another series. It is not kept, since that file may yet be read.
 fn placed(input: &RuleInput, incident: &Incident) -> Option<Finding> {
-    let event = Some(&incident.event).filter(|event| event.origin.collector == "import.log")?;
+    let event = Some(&incident.event).filter(|event| event.origin.is_log())?;
     let (series, time) = oom::placement::find(event, input.store)?;
     let own = &series.origin.device;
     // A framework's own figures do not say which card they are of.

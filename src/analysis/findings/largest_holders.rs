@@ -36,10 +36,7 @@ pub(super) fn add(input: &RuleInput, oom: &mut Finding) {
         census.pid
     );
     let lines = rows.iter().map(|row| format!("{} held by {}, {}", row.size(), row.name, row.what));
-    // A snapshot names no process, and its OOM already lists the lines.
-    if census.pid != 0 {
-        oom.evidence.splice(place..place, [head].into_iter().chain(lines));
-    }
+    oom.evidence.splice(place..place, [head].into_iter().chain(lines));
     oom.step = oom.step.or(census.step);
     // A leak's own census is older, and counted fewer items.
     if let Some(holder) = &mut oom.holder
@@ -67,7 +64,7 @@ fn census_for<'a>(input: &RuleInput<'a>, oom: &Finding) -> Option<&'a Census> {
     let is_near = |census: &&Census| {
         census.taken_at.is_some_and(|taken| {
             let is_before = census.trigger == CensusTrigger::Oom || taken <= oom.time;
-            is_before && census.trigger != CensusTrigger::Peak && oom.time.distance_to(taken) < OLDEST
+            is_before && oom.time.distance_to(taken) < OLDEST
         })
     };
     let censuses = processes.filter_map(|process| {

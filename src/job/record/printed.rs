@@ -85,7 +85,7 @@ fn own_frame(before: &[&str]) -> Option<CallSite> {
     let is_within = |line: &&&str| !line.contains("Traceback (most recent") && !ERROR.is_match(line);
     let mut frames =
         before.iter().rev().take(400).take_while(is_within).filter_map(|line| FRAME.captures(line));
-    let own = frames.find(|frame| Site::is_users_file(&frame[1]))?;
+    let own = frames.find(|frame| Site::is_users_script(&frame[1]))?;
     let (file, function) = (own[1].to_owned(), own[3].to_owned());
     Some(CallSite { file, line: own[2].parse().ok()?, function, bytes: Bytes(0), growth: None })
 }

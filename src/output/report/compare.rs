@@ -218,7 +218,7 @@ impl<'a> Comparison<'a> {
         if !(0..2).all(|side| holders.iter().any(|(_, held)| held[side].is_some())) {
             return Vec::new();
         }
-        holders.sort_by_key(|(_, held)| Reverse(change(held.map(Option::unwrap_or_default))));
+        holders.sort_by_key(|(_, held)| Reverse(change(held.map(|bytes| bytes.unwrap_or(Bytes(0))))));
         holders
     }
 

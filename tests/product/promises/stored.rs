@@ -112,6 +112,16 @@ fn stored_runs_are_listed_and_open_by_their_ids() {
 }
 
 #[test]
+fn export_works_beside_a_config_file_with_a_fault() {
+    let home = Home::new();
+    std::fs::create_dir_all(home.path("config/stormlog-tui")).unwrap();
+    std::fs::write(home.path("config/stormlog-tui/config.toml"), "warn = [").unwrap();
+    let finished = home.run(&["export", released("sink").to_str().unwrap(), "-o", "all.csv"]);
+    assert_eq!(finished.code, Some(0), "{finished:?}");
+    assert!(finished.stderr.contains("config.toml") && home.path("all.csv").exists(), "{finished:?}");
+}
+
+#[test]
 fn a_config_file_with_every_key_loads() {
     let (home, config) = (Home::new(), released("config.toml").display().to_string());
     let (text, flags) = (released_text("config.toml"), released_text("flags.txt"));

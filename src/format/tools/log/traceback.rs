@@ -29,7 +29,7 @@ impl Traceback {
         let indent = line.len() - text.len();
         if let Some(site) = frame(text) {
             (self.indent, self.other_lines) = (Some(indent), 0);
-            if Site::is_users_file(&site.file) {
+            if Site::is_users_script(&site.file) {
                 self.site = Some(site);
             }
             return None;

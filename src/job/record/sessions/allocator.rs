@@ -86,7 +86,7 @@ impl Allocator {
             driver.used.zip(driver.free).map(|(used, free)| used.saturating_add(free)).or(self.facts.total);
         let outside = self.outside.estimate.filter(|_| self.outside.is_measured);
         let taken =
-            outside.unwrap_or(self.outside.estimate.unwrap_or_default().saturating_add(USUAL_CONTEXT));
+            outside.unwrap_or(self.outside.estimate.unwrap_or(Bytes(0)).saturating_add(USUAL_CONTEXT));
         let last = self.last.as_ref();
         let limits = [usable.map(|usable| usable.saturating_sub(taken)), last.and_then(|last| last.limit)];
         Room {
