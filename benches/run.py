@@ -16,6 +16,7 @@ BENCHMARKS = [
     "loading",
     "imports",
     "fleet",
+    "sweep",
     "probe",
     "census",
     "batch",

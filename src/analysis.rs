@@ -44,7 +44,7 @@ mod trend;
 mod unseen;
 mod update;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 pub use alert::{Alerts, about as alert_about};
 pub use assessment::Assessment;
@@ -192,8 +192,9 @@ impl Analysis {
 
     pub fn outlook(&self, series: SeriesId) -> Outlook {
         let Some(state) = self.states.get(series.0) else { return Outlook::Unknown };
+        let run_state = if state.killed_with_recorder { RunState::Crashed } else { state.run_state };
         if let Some(held) = state.held_leak().filter(|_| state.growth().is_none()) {
-            let left = held.time_left().filter(|_| !state.run_state.is_dead());
+            let left = held.time_left().filter(|_| !run_state.is_dead());
             let forecast = left.map(|likely| Forecast { likely, earliest: likely, latest: likely });
             return Outlook::Growing {
                 bytes_per_s: held.rate,
@@ -202,7 +203,7 @@ impl Analysis {
             };
         }
         match state.growth() {
-            Some(growth) => growth.outlook(state.peaks.recent(), state.run_state),
+            Some(growth) => growth.outlook(state.peaks.recent(), run_state),
             None if state.trend.is_steady() => Outlook::Steady,
             None => Outlook::Unknown,
         }
@@ -320,14 +321,22 @@ impl Analysis {
     }
 
     fn write(&self, store: &Store, purpose: Purpose) -> Vec<Finding> {
-        findings::write(&store.all().iter().zip(&self.states).map(|(series, state)| RuleInput {
+        findings::write(&self.inputs(store, purpose))
+    }
+
+    fn inputs<'a>(
+        &'a self,
+        store: &'a Store,
+        purpose: Purpose,
+    ) -> impl Iterator<Item = RuleInput<'a>> + Clone {
+        store.all().iter().zip(&self.states).map(move |(series, state)| RuleInput {
             series,
             state,
             store,
             states: &self.states,
             group: self.peers.group_of(series.id),
             purpose,
-        }))
+        })
     }
 
     /// Takes in new series and changed levels.
@@ -366,6 +375,12 @@ impl Analysis {
             for (rank, lead) in vanished {
                 self.states[rank.0].run_state = RunState::Vanished(lead);
             }
+        }
+        let killed = self.inputs(store, Purpose::Review).filter(findings::killed_with_recorder::applies);
+        let killed: HashSet<_> = killed.map(|input| &input.series.origin.session).cloned().collect();
+        for (series, state) in store.all().iter().zip(&mut self.states) {
+            let is_in_ram = matches!(series.origin.device.memory, Memory::Tree | Memory::Host);
+            state.killed_with_recorder = is_in_ram && killed.contains(&series.origin.session);
         }
     }
 

@@ -62,7 +62,7 @@ pub use slurm::{JobEnding, SLURM_LIMIT, SlurmAnswer, SlurmJob, SlurmTask};
 pub use snapshot::MemorySnapshot;
 pub use stall::Stall;
 pub use status::{SkippedLine, SourceState, SourceStatus, UNSEEN_TOPIC, Writer};
-pub use sweep::{BriefFinding, JobRow, PeakUse, RunFigures, RunSummary, as_mem_flag, job_prefix};
+pub use sweep::{BriefFinding, JobRow, PeakUse, RunFigures, RunSummary, about_job, as_mem_flag};
 pub use thresholds::{Levels, Thresholds};
 pub use time::{DurationError, Now, Timestamp, parse_duration};
 pub use trace::{AllocationTrace, StepPart, TraceEvent, TrainingFacts};

@@ -8,7 +8,7 @@ mod fragmentation;
 pub mod held;
 mod imbalance;
 mod incident;
-mod killed_with_recorder;
+pub mod killed_with_recorder;
 mod largest_holders;
 pub mod leak;
 mod leak_words;

@@ -14,11 +14,11 @@ impl Analysis {
     pub fn run_summaries<'a>(&self, store: &'a Store, findings: &'a [Finding]) -> Vec<RunSummary> {
         let key = |origin: &'a Origin| Some((store.jobs.name_of(origin)?, &origin.run));
         let mut runs = BTreeMap::<_, (Vec<&Series>, Vec<&Finding>)>::new();
-        for series in store.all() {
-            key(&series.origin).into_iter().for_each(|key| runs.entry(key).or_default().0.push(series));
+        for (key, series) in store.all().iter().filter_map(|series| Some((key(&series.origin)?, series))) {
+            runs.entry(key).or_default().0.push(series);
         }
-        for finding in findings {
-            key(&finding.origin).into_iter().for_each(|key| runs.entry(key).or_default().1.push(finding));
+        for (key, finding) in findings.iter().filter_map(|finding| Some((key(&finding.origin)?, finding))) {
+            runs.entry(key).or_default().1.push(finding);
         }
         let unseen: BTreeSet<_> = self.unseen.iter().map(|(_, series)| *series).collect();
         let mut summaries = Vec::new();

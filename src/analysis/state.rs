@@ -81,6 +81,8 @@ pub struct SeriesState {
     // What reviews conclude.
     pub activity: Activity,
     pub run_state: RunState,
+    /// It ran out of host memory, and its recorder was killed too.
+    pub killed_with_recorder: bool,
     pub leak: Option<Leak>,
     pub held: Option<Box<HeldGrowth>>,
     /// A host's growth that is not the job's.
@@ -127,9 +129,10 @@ impl SeriesState {
         self.fresh_incidents().any(Incident::is_fatal)
     }
 
-    /// Whether that crash was an OOM, as of the last review.
+    /// Whether it ended in an OOM, as of the last review.
     pub fn ended_in_oom(&self) -> bool {
-        self.run_state == RunState::Crashed && self.oom.as_deref().is_some_and(Incident::is_fatal)
+        self.killed_with_recorder
+            || self.run_state == RunState::Crashed && self.oom.as_deref().is_some_and(Incident::is_fatal)
     }
 
     /// An OOM or a death after which the series has not gone on for long.

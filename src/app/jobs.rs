@@ -1,17 +1,21 @@
 //! The table of a sweep, and opening one of its jobs.
 
+use std::cmp::Reverse;
+
 use super::{Effect, Mode, State, View};
 use crate::model::JobRow;
 use crate::session::Tracked;
 
-/// The jobs that pass the filter, and which row is selected.
+/// The jobs that pass the filter, and which row is selected: at first the worst.
 pub fn job_rows<'a>(state: &State, tracked: &'a Tracked) -> (Vec<&'a JobRow>, usize) {
     let filter = state.filter(View::JOBS);
     let describe = |row: &JobRow| {
         format!("{} {} {}", row.job, row.ending_label(), row.worst_label().unwrap_or_default())
     };
     let rows: Vec<_> = tracked.jobs.iter().filter(|row| filter.admits(|| describe(row))).collect();
-    let selected = rows.iter().position(|row| Some(&row.job) == state.job.as_ref()).unwrap_or(0);
+    let chosen = rows.iter().position(|row| Some(&row.job) == state.job.as_ref());
+    let worst = || (0..rows.len()).min_by_key(|&place| Reverse(rows[place].risk()));
+    let selected = chosen.or_else(worst).unwrap_or(0);
     (rows, selected)
 }
 
@@ -24,6 +28,7 @@ impl State {
     /// Shows one job's series alone.
     pub(super) fn open_job(&mut self, name: &str) {
         self.series_list.pick_job(Some(name.to_owned()));
+        self.job = Some(name.to_owned());
         self.timeline.release();
         (self.view, self.job_to_load) = (View::OVERVIEW, Some(name.to_owned()));
     }

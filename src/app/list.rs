@@ -73,7 +73,7 @@ impl List {
     pub const JOBS: Self = Self {
         position: |state, world| counted(job_rows(state, world.tracked)),
         select: |state, row, world| {
-            state.job = job_rows(state, world.tracked).0.get(row).map(|row| row.job.clone())
+            state.job = job_rows(state, world.tracked).0.get(row).map(|row| row.job.clone());
         },
         open: |state, row, world| {
             if let Some(row) = job_rows(state, world.tracked).0.get(row) {

@@ -71,9 +71,14 @@ impl Inputs {
         let (worst, all) = (job.worst_jobs(), job.job_count());
         let is_whole = extent == Extent::Everything || worst.len() == all;
         let runs = if is_whole { job.runs.clone() } else { job.runs_of(&worst) };
-        runs.into_iter().for_each(|run| self.add_run(run));
+        for run in runs {
+            self.add_run(run);
+        }
         self.listed.extend(job.summaries());
-        self.job_title = job.runs.last().map(|run| format!("{} (job {})", run.command, job.name));
+        self.job_title = job.runs.last().map(|run| match all {
+            1 => format!("{} (job {})", run.command, job.name),
+            _ => format!("array {}", job.name),
+        });
         if !is_whole {
             self.left_out = Some(format!(
                 "Only this table covers all {}. The rest is about the {} most at risk; for another, give {JOB_PREFIX}{}_N.",

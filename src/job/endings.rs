@@ -140,7 +140,7 @@ impl Source for WithEndings {
                         }
                     }
                     Update::Status(status) => {
-                        has_loaded |= !matches!(status.state, SourceState::Loading { .. })
+                        has_loaded |= !matches!(status.state, SourceState::Loading { .. });
                     }
                     _ => {}
                 }
@@ -173,7 +173,9 @@ fn summaries(mut jobs: BTreeMap<RunId, (SlurmJob, Timestamp)>) -> Vec<RunSummary
     let mut own: Vec<_> =
         folders.filter(|folder| is_seen(folder)).filter_map(|folder| Run::open(&folder).ok()).collect();
     settle(&mut own);
-    own.iter().for_each(|run| _ = jobs.remove(&run.run_id()));
+    for run in &own {
+        jobs.remove(&run.run_id());
+    }
     let mut records = Records::of(&jobs.values().map(|(job, _)| job));
     let others = jobs.iter().map(|(run, (job, time))| RunSummary {
         job: job.name.clone(),

@@ -146,7 +146,7 @@ impl SlurmTask {
 
         let on_node = [number("SLURM_GPUS_ON_NODE"), number("SLURM_CPUS_ON_NODE")];
         // Within a step those two count the step's share.
-        let job_gpus = text("SLURM_JOB_GPUS").map(|list| list.split(',').count() as u64);
+        let cards = text("SLURM_JOB_GPUS").map(|list| list.split(',').count() as u64);
         let job_cpus = text("SLURM_JOB_CPUS_PER_NODE").and_then(|list| same_on_each_node(&list));
         let memory = |[gpus, cpus]: [Option<u64>; 2]| {
             let each = |name: &str, count: Option<u64>| Some(number(name)?.saturating_mul(count?));
@@ -165,7 +165,7 @@ impl SlurmTask {
                 cluster: text("SLURM_CLUSTER_NAME"),
                 step: step.map_or_else(|| BATCH.to_owned(), |step| step.to_string()),
                 restarts: number("SLURM_RESTART_COUNT").and_then(|count| count.try_into().ok()).unwrap_or(0),
-                memory: memory([job_gpus.max(on_node[0]), job_cpus.or(on_node[1])]),
+                memory: memory([cards.max(on_node[0]), job_cpus.or(on_node[1])]),
                 ..SlurmJob::default()
             },
             is_on_a_node: text("SLURMD_NODENAME").is_some() || text("SLURM_JOB_NODELIST").is_none(),

@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Bytes, JobEnding, RunId, Severity, SlurmJob};
 
+/// What a message calls a job of one rank.
+const THE_JOB: &str = "the job";
+
 /// The most that a memory held, and its limit then.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PeakUse {
@@ -102,10 +105,20 @@ impl JobRow {
         }
     }
 
-    /// The message of its worst finding, without the job's name.
+    /// The message of its worst finding, as if it were the only job.
+    pub fn worst_message(&self) -> Option<String> {
+        let message = &self.worst.as_ref()?.message;
+        let rest = message.strip_prefix("job ").and_then(|rest| rest.strip_prefix(&self.job));
+        Some(match rest {
+            Some(rest) => rest.strip_prefix(": ").map_or_else(|| format!("{THE_JOB}{rest}"), str::to_owned),
+            None => message.clone(),
+        })
+    }
+
+    /// The same for a cell in its row.
     pub fn worst_label(&self) -> Option<String> {
-        let worst = self.worst.as_ref()?;
-        Some(worst.message.strip_prefix(&job_prefix(&self.job)).unwrap_or(&worst.message).to_owned())
+        let message = self.worst_message()?;
+        Some(message.strip_prefix(THE_JOB).unwrap_or(&message).trim_start().to_owned())
     }
 
     /// `1,000 jobs: 970 completed, 30 out of memory`.
@@ -126,9 +139,12 @@ impl JobRow {
     }
 }
 
-/// What begins a finding's message where there are several jobs.
-pub fn job_prefix(job: &str) -> String {
-    format!("job {job}: ")
+/// A finding's message where there are several jobs.
+pub fn about_job(job: &str, message: &str) -> String {
+    match message.strip_prefix(THE_JOB).filter(|rest| rest.starts_with(' ')) {
+        Some(rest) => format!("job {job}{rest}"),
+        None => format!("job {job}: {message}"),
+    }
 }
 
 /// A size as `--mem` takes it: `800M` or `12G`.

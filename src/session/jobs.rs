@@ -27,7 +27,7 @@ impl Tracked {
     /// Says whether the table has changed.
     pub(super) fn renew_jobs(&mut self) -> bool {
         let read = self.run_summaries();
-        let mut sources = [Vec::from_iter(self.listed_runs.values()), Vec::from_iter(&read)];
+        let mut sources = [self.listed_runs.values().collect::<Vec<_>>(), read.iter().collect()];
         // The second replaces the first. Half of a sink would give a wrong peak.
         if self.loading().is_some() {
             sources.reverse();

@@ -129,6 +129,7 @@ impl Tracked {
     pub fn is_of_an_ended_run(&self, origin: &Origin) -> bool {
         let has_ended = |id| self.store.has_stopped(self.store.series(id)) || self.analysis.is_dead(id);
         self.shows_runs
+            && !self.follows
             && self.own_job().is_none()
             && origin.run.is_some()
             && self.store.find(origin).is_some_and(has_ended)

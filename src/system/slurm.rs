@@ -173,6 +173,7 @@ fn read_sacct(text: &str) -> HashMap<String, JobRecord> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use JobEnding::{Cancelled, Completed, Oom, Preempted, Requeued};
 
     const BEGAN: Timestamp = Timestamp(1_798_680_647_000_000_000);
 
@@ -180,7 +181,7 @@ mod tests {
         Some(records[id].answer(&SlurmJob::default(), began, None)?.ending)
     }
 
-    /// All but the last two lines are from Slurm 22.05 with its database.
+    /// The states are as Slurm 22.05 wrote them, except that of a kill by a cgroup.
     #[test]
     fn the_database_tells_of_jobs_that_the_controller_has_forgotten() {
         let records = read_sacct(
@@ -189,7 +190,6 @@ mod tests {
              5|PENDING|Unknown|Unknown\n8|CANCELLED by 0|1798680647|1798680651\n\
              9|FAILED|1798680647|1798680651\n9.0|OUT_OF_MEMORY|1798680647|1798680651\n",
         );
-        use JobEnding::{Cancelled, Completed, Oom, Preempted, Requeued};
         let endings = ["3", "6", "5", "8", "9"].map(|id| ending(&records, id, BEGAN).unwrap());
         assert_eq!(endings, [Completed, Preempted, Requeued, Cancelled, Oom]);
         for another_day in [-86_400, 86_400] {

@@ -84,4 +84,4 @@ class Cluster:
 
     def runs(self, job):
         runs = json.loads(self.output(self.binary, "runs", "--json"))["runs"]
-        return [run for run in runs if run["job"].split("_")[0] == job]
+        return [run for run in runs if (run["job"] or "").split("_")[0] == job]

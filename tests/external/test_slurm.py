@@ -46,6 +46,14 @@ def slow(slurm):
         "shared": slurm.submit(two, "--mem=800M", "--ntasks=2"),
         "timeout": slurm.submit(f"srun {RUN} -- python3 hold.py 50 600", "--time=1", "--mem=400M"),
     }
+    brief = "-- python3 host_leak.py 45 5"
+    outside = "env -u SLURM_JOB_ID"
+    for name, script in {
+        "off": f"{RUN} --stderr-warning off {brief}",
+        "outside": f"{outside} {RUN} {brief}",
+        "on": f"{outside} {RUN} --stderr-warning on {brief}",
+    }.items():
+        jobs[name] = slurm.submit(script, "--mem=600M")
     # For the moment at which the warning is in the file.
     watch = 'until grep -q "warning:" slurm-%s.out; do sleep 0.5; done; touch warned'
     slurm.submit(watch % jobs["leak"] + " 2>/dev/null", "--mem=50M", "--output=/dev/null")
@@ -159,7 +167,7 @@ def test_an_array_has_a_row_for_each_task_by_the_name_that_squeue_shows(slurm):
         assert [row["outcome"] for row in rows] == ["completed", "oom", "failed", "completed"]
         assert [row["suggested_host_bytes"] for row in rows] == [200 * MIB, None, None, 200 * MIB]
         text = slurm.output(slurm.binary, "report", word)
-        assert text.index("4 jobs: 2 completed") < text.index(f"job {names[1]}: the job ran out")
+        assert text.index("4 jobs: 2 completed") < text.index(f"job {names[1]} ran out")
     assert slurm.report(f"job:{names[0]}")["verdict"] == "clear"
     own_id = next(it for it in listed if it.startswith(names[1])).split("-")[1]
     assert the_job(slurm.report(f"job:{own_id}"))["job"] == names[1]
@@ -167,10 +175,27 @@ def test_an_array_has_a_row_for_each_task_by_the_name_that_squeue_shows(slurm):
     for words in [["attach", f"job:{job}"], ["shared"]]:
         with slurm.screen(slurm.binary, *words) as shown:
             assert_shows(shown, rf"{names[1]} +out of memory")
-            shown.send("j\r")
-            assert_shows(shown, r"ran out of host memory[\s\S]*allocated")
+            shown.send("\r")
+            assert_shows(shown, r"ran out of host memory[\s\S]*job RAM")
             shown.send("\x1b")
             assert_shows(shown, "4 jobs: 2 completed")
+            shown.send("k\r")
+            assert_shows(shown, rf"job {names[0]}[\s\S]*No memory risk found[\s\S]*job RAM")
+
+
+def test_of_a_large_array_the_worst_jobs_are_read_and_any_other_can_be_opened(slurm):
+    task = "$([ $SLURM_ARRAY_TASK_ID = 33 ] && echo 300 60 || echo 1 1)"
+    script = f"{RUN} --no-probe -- python3 hold.py {task}"
+    job = slurm.wait(slurm.submit(script, "--array=0-34%12", "--mem=200M"))
+    report = slurm.report(f"job:{job}")
+    assert [row["outcome"] for row in report["jobs"]] == 33 * ["completed"] + ["oom", "completed"]
+    assert report["findings"][0]["job"] == f"{job}_33" and "all 35 jobs" in report["left_out"]
+    assert len({device["run"] for device in report["devices"]}) == 32
+    assert report["jobs"][34] == the_job(slurm.report(f"job:{job}_34"))
+    with slurm.screen(slurm.binary, f"job:{job}") as shown:
+        assert_shows(shown, f"job {job}_33 ran out")
+        shown.send("j\r")
+        assert_shows(shown, rf"job {job}_34[\s\S]*job RAM")
 
 
 def test_torchrun_inside_sbatch_tells_of_a_ranks_leak_in_the_jobs_output(slurm):
@@ -287,6 +312,13 @@ def test_tasks_that_share_a_limit_are_counted_together(slurm, slow):
     assert "outside the job" not in str(report) and "Other programs" not in str(report)
     leaks = [it for it in report["findings"] if it["kind"] == "leak" and it["device"] != "host"]
     assert len(leaks) == 2 and all(leak["seconds_to_limit"] < 15 for leak in leaks)
+
+
+def test_a_setting_turns_the_warning_off_under_slurm_and_on_elsewhere(slurm, slow):
+    logs = {name: slurm.log(slurm.wait(slow[name])) for name in ["off", "outside", "on"]}
+    lines = {name: log.count("stormlog-tui: warning:") for name, log in logs.items()}
+    assert lines == {"off": 0, "outside": 0, "on": 1}
+    assert "leak" in kinds(slurm.report(f"job:{slow['off']}"), "warning")
 
 
 def test_a_preempted_job_is_no_risk(slurm, slow):

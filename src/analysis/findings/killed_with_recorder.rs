@@ -12,6 +12,10 @@ use crate::store::Series;
 pub(super) const RULE: Rule =
     Rule { weigh: |input| sign(input).map(|_| -input.series.last_event.seconds()), write };
 
+pub fn applies(input: &RuleInput) -> bool {
+    sign(input).is_some()
+}
+
 /// What points to memory.
 enum Sign<'a> {
     /// Slurm's own line, or its state for the job.

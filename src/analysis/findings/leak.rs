@@ -187,6 +187,11 @@ fn advice(input: &RuleInput, leak: &Leak) -> Vec<String> {
         Reporter::Host if memory == Memory::AddressSpace => {
             lines(["Compare /proc/PID/maps at two moments to see which mappings are new."])
         }
+        Reporter::Host
+            if leak.is_the_jobs && input.states.iter().any(|other| other.held_leak().is_some()) =>
+        {
+            Vec::new()
+        }
         Reporter::Host if memory == Memory::Tree || leak.is_the_jobs => vec![way_to_the_holder(input)],
         Reporter::Host => lines(["The Processes view shows which process grows."]),
         Reporter::Driver => lines([

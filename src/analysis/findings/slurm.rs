@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::rule::lines;
-use crate::model::{Finding, FindingKind, JobEnding, OomCause, OomReason, Severity, job_prefix};
+use crate::model::{Finding, FindingKind, JobEnding, OomCause, OomReason, Severity, about_job};
 use crate::store::{Series, Store};
 
 pub fn revise(findings: &mut Vec<Finding>, store: &Store) {
@@ -20,7 +20,7 @@ pub fn revise(findings: &mut Vec<Finding>, store: &Store) {
             finding.message = format!("in attempt {}, {}", job.restarts + 1, finding.message);
         }
         if jobs.count() > 1 {
-            finding.message.insert_str(0, &job_prefix(&job.name));
+            finding.message = about_job(&job.name, &finding.message);
         }
     }
 }

@@ -194,7 +194,9 @@ impl<'a> Report<'a> {
             [host] => vec![format!("{what} on {host}")],
             ref several => vec![format!("{what} on {}", count(several.len() as u64, "host"))],
         };
-        if runs.len() > 1 {
+        if self.store.jobs.count() > 1 {
+            parts.clear();
+        } else if runs.len() > 1 {
             parts.insert(0, count(runs.len() as u64, "run"));
         }
         if listed.is_empty() && self.store.all().iter().any(Series::is_only_a_failure) {

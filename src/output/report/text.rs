@@ -37,7 +37,9 @@ impl Report<'_> {
         self.also_unseen()
             .iter()
             .for_each(|line| printer.paragraph(GAP, &format!("Not seen: {line}"), Plain));
-        if !self.by_risk().is_empty() {
+        // The table of jobs stands for a sweep's many series and sessions.
+        let is_sweep = self.store.jobs.count() > 1;
+        if !self.by_risk().is_empty() && !is_sweep {
             printer.table(&self.device_table(DEVICES, true));
             self.remarks().iter().for_each(|remark| printer.paragraph(GAP, remark, Plain));
         }
@@ -53,7 +55,7 @@ impl Report<'_> {
         // Other tools' files have no sessions or events of their own.
         let is_telemetry =
             self.store.all().is_empty() || self.store.all().iter().any(|series| !series.origin.is_import());
-        if !self.store.sessions().is_empty() && is_telemetry {
+        if !self.store.sessions().is_empty() && is_telemetry && !is_sweep {
             printer.table(&self.session_table(SESSIONS));
         }
         let counts: Vec<_> =

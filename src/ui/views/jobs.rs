@@ -5,12 +5,16 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::shared::{ViewEntry, nothing_listed};
-use crate::app::{List, State, Tab, View, job_rows};
+use crate::app::{List, State, Tab, TimeRange, View, job_rows};
 use crate::model::text::{UNKNOWN, percent, size};
-use crate::model::{JobEnding, JobRow, PeakUse, as_mem_flag};
-use crate::ui::canvas::{Canvas, hanging, last_row, take_bottom};
+use crate::model::{JobEnding, JobRow, PeakUse, about_job, as_mem_flag};
+use crate::store::Series;
+use crate::ui::canvas::{Canvas, hanging, inset, last_row, take_bottom};
+use crate::ui::widgets::chart;
 use crate::ui::widgets::table::{ListTable, TableColumn, longest};
 use crate::ui::words;
+
+const LEAST_CHART: u16 = 8;
 
 pub(super) const VIEW: ViewEntry =
     ViewEntry { tab: Tab { view: View::JOBS, list: List::JOBS, is_offered: State::is_sweep }, draw };
@@ -18,11 +22,15 @@ pub(super) const VIEW: ViewEntry =
 fn draw(canvas: &mut Canvas, mut area: Rect) {
     let (rows, selected) = job_rows(canvas.state, canvas.tracked);
     if let Some(job) = rows.get(selected).filter(|_| area.height >= 14) {
-        let lines = detail(canvas, job, area.width.saturating_sub(4));
-        let height = area.height.saturating_sub(rows.len().min(1000) as u16 + 3).max(6);
-        let inner =
-            canvas.panel(take_bottom(&mut area, height), format!("job {}", job.job), canvas.theme.border);
-        canvas.lines(inner, &lines);
+        let lines = detail(canvas, job, area.width.saturating_sub(2));
+        let text = lines.len().min(3) as u16;
+        let spare = area.height.saturating_sub(rows.len().min(1000) as u16 + 3 + text);
+        if let Some(series) = worst_series(canvas, job).filter(|_| spare >= LEAST_CHART) {
+            let window = TimeRange { from: series.first_event, to: series.last_event };
+            chart::draw(canvas, take_bottom(&mut area, spare), series, window, None);
+        }
+        // Its height stays the same from row to row where the table has the rest.
+        canvas.lines(inset(take_bottom(&mut area, if spare >= LEAST_CHART { text } else { 3 })), &lines);
     }
     let inner = canvas.panel(area, JobRow::tally(&canvas.tracked.jobs), canvas.theme.border);
     if rows.is_empty() {
@@ -33,17 +41,31 @@ fn draw(canvas: &mut Canvas, mut area: Rect) {
     canvas.label(last_row(area), Line::default(), shown);
 }
 
+fn worst_series<'a>(canvas: &Canvas<'a, '_>, job: &JobRow) -> Option<&'a Series> {
+    let store = &canvas.tracked.store;
+    let mut all = canvas.state.series_list.by_danger.iter().map(|&id| store.series(id));
+    all.find(|series| {
+        series.first_event < series.last_event && store.jobs.name_of(&series.origin) == Some(&job.job)
+    })
+}
+
 fn detail(canvas: &Canvas, job: &JobRow, room: u16) -> Vec<Line<'static>> {
     let theme = canvas.theme;
-    let mut lines = match job.worst.as_ref().zip(job.worst_label()) {
-        Some((worst, message)) => {
+    let mut lines = match &job.worst {
+        Some(worst) => {
             let mark =
                 Span::styled(format!("{} ", words::mark(worst.severity)), theme.severity(worst.severity));
-            hanging(mark, &message, theme.strong, room)
+            hanging(mark, &about_job(&job.job, &job.worst_message().unwrap_or_default()), theme.strong, room)
         }
-        None if job.is_partial => vec![Line::styled("? Part of the job was not recorded", theme.strong)],
+        None if job.is_partial => {
+            vec![Line::styled(format!("? Part of job {} was not recorded", job.job), theme.strong)]
+        }
         None => vec![
-            vec![Span::styled("✓ ", theme.good), Span::styled("No memory risk found", theme.strong)].into(),
+            vec![
+                Span::styled("✓ ", theme.good),
+                Span::styled(format!("No memory risk found in job {}", job.job), theme.strong),
+            ]
+            .into(),
         ],
     };
     let advice = match (job.suggested, job.host) {
@@ -91,12 +113,15 @@ fn columns<'c, 'r>(rows: &[&'r JobRow]) -> Vec<TableColumn<'c, &'r JobRow>> {
     columns.push(TableColumn::figure("next --mem", 5, 0, move |canvas, job: &&JobRow| {
         known(canvas, job.suggested.map_or_else(|| UNKNOWN.to_owned(), as_mem_flag))
     }));
-    columns.push(TableColumn::text("worst finding", 13, 3, finding).growing_to(120));
+    columns.push(
+        TableColumn::text("worst finding", 13, 3, |canvas, job: &&JobRow, width| finding(canvas, job, width))
+            .growing_to(120),
+    );
     columns
 }
 
 /// Its sentence, or where there is no room for that its kind.
-fn finding(canvas: &Canvas, job: &&JobRow, width: u16) -> Line<'static> {
+fn finding(canvas: &Canvas, job: &JobRow, width: u16) -> Line<'static> {
     let Some((worst, message)) = job.worst.as_ref().zip(job.worst_label()) else { return Line::default() };
     let mark =
         Span::styled(format!("{} ", words::mark(worst.severity)), canvas.theme.severity(worst.severity));
