@@ -48,7 +48,6 @@ impl Analysis {
                     }),
                     has_leak: has(|finding| finding.kind == FindingKind::Leak),
                     has_oom: has(|finding| finding.kind == FindingKind::Oom && finding.is_fatal()),
-                    has_death: has(|finding| finding.kind == FindingKind::Died),
                     is_partial: series.iter().any(|series| unseen.contains(&series.id)),
                 },
             });

@@ -35,7 +35,6 @@ pub struct BriefFinding {
 /// What a run's recording comes to. `run.json` keeps it, so that a table of many needs no sink read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct RunFigures {
     /// The whole job's, on the run's host.
     pub host: Option<PeakUse>,
@@ -45,7 +44,6 @@ pub struct RunFigures {
     pub has_leak: bool,
     /// One that a process died of.
     pub has_oom: bool,
-    pub has_death: bool,
     /// Something that could hide a risk was not seen.
     pub is_partial: bool,
 }

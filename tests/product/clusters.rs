@@ -4,4 +4,5 @@ mod chat;
 mod identity;
 mod metrics;
 mod prometheus;
+mod slurm;
 mod ssh;

@@ -59,7 +59,8 @@ fn every_command_line_in_the_manual_uses_real_commands_and_flags() {
     let all: BTreeSet<_> = helps.iter().flat_map(|(_, help)| flags(help)).collect();
     for (path, page) in pages() {
         for code in code(&page) {
-            if code.starts_with("--") && !code.starts_with("--shm-size") {
+            // These two are flags of Docker and of Slurm.
+            if code.starts_with("--") && !code.starts_with("--shm-size") && !code.starts_with("--mem") {
                 assert!(flags(code).is_subset(&all), "{}: {code}", path.display());
             }
             let Some((_, rest)) =

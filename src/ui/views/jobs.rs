@@ -26,7 +26,8 @@ fn draw(canvas: &mut Canvas, mut area: Rect) {
         let text = lines.len().min(3) as u16;
         let spare = area.height.saturating_sub(rows.len().min(1000) as u16 + 3 + text);
         if let Some(series) = worst_series(canvas, job).filter(|_| spare >= LEAST_CHART) {
-            let window = TimeRange { from: series.first_event, to: series.last_event };
+            let window =
+                TimeRange { from: series.first_event, to: series.last_event, at_end: true, is_whole: true };
             chart::draw(canvas, take_bottom(&mut area, spare), series, window, None);
         }
         // Its height stays the same from row to row where the table has the rest.
