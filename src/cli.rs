@@ -7,6 +7,7 @@ mod default;
 mod diagnose;
 mod export;
 mod inputs;
+mod inspect;
 mod manual;
 mod outputs;
 mod print;

@@ -9,7 +9,7 @@ mod drm;
 pub mod high_water;
 pub mod host;
 mod intel;
-mod kernel;
+pub mod kernel;
 mod non_process;
 mod nvidia;
 pub mod oom_kills;

@@ -47,7 +47,7 @@ pub use failure::{Exception, Failure, Holder};
 pub use finding::{
     Finding, FindingKind, Forecast, OomCause, OomLimit, OomReason, Outlook, PhaseFigures, Verdict,
 };
-pub use job::{CallSite, JobInput, JobState, JobView, Typed};
+pub use job::{CallSite, JobInput, JobState, JobView, Typed, WHAT_INSPECTING_DOES};
 pub use key::SeriesKey;
 pub use level::Level;
 pub use memory::{Memory, Pool};

@@ -73,9 +73,10 @@ impl State {
                 let name = world.now.wall.format(&TimeZone::UTC, export::OFFERED_NAME) + ".csv";
                 self.dialog = Some(Dialog::Export(name.into()));
             }
-            Action::Signal => {
+            Action::Inspect | Action::Signal => {
                 let (rows, selected) = process_rows(self, tracked);
                 match rows.get(selected).filter(|_| self.view == View::PROCESSES) {
+                    Some(row) if action == Action::Inspect => self.ask_to_inspect(row.process.clone(), world),
                     Some(row) => self.ask_to_signal(row.process.clone(), world),
                     None => self.tell(
                         ActionResult::Failed("select a process in the Processes view (3) first".to_owned()),
@@ -198,6 +199,18 @@ impl State {
             processes: tracked.processes.clone(),
             output: tracked.output.iter().cloned().collect(),
         });
+    }
+
+    pub(super) fn ask_to_inspect(&mut self, process: Process, world: World) {
+        match &process.identity {
+            Ok(_) => self.dialog = Some(Dialog::Inspect(Box::new(process))),
+            Err(why) => {
+                self.tell(
+                    ActionResult::Failed(format!("cannot inspect pid {}: {why}", process.pid)),
+                    world.now,
+                );
+            }
+        }
     }
 
     pub(super) fn ask_to_signal(&mut self, process: Process, world: World) {

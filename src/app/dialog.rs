@@ -39,6 +39,7 @@ pub enum Dialog {
     AggressiveCleanup,
     /// Asks before a quit that makes Slurm end the job.
     EndJob,
+    Inspect(Box<Process>),
     Signal {
         process: Box<Process>,
         choice: usize,

@@ -113,6 +113,9 @@ impl State {
             (Dialog::AggressiveCleanup, _) => {
                 return is_yes.then(|| self.clean_up(CleanupLevel::Aggressive, world)).flatten();
             }
+            (Dialog::Inspect(process), _) => {
+                return process.identity.clone().ok().filter(|_| is_yes).map(Effect::Inspect);
+            }
             (Dialog::Signal { choice, .. }, Some(Action::Move(step))) => {
                 *choice = step.from(*choice, SIGNALS.len(), SIGNALS.len());
             }
@@ -144,6 +147,10 @@ impl State {
             }
             (Dialog::Page { page: TextPage::Process(process), .. }, Some(Action::Signal)) => {
                 self.ask_to_signal((**process).clone(), world);
+                return None;
+            }
+            (Dialog::Page { page: TextPage::Process(process), .. }, Some(Action::Inspect)) => {
+                self.ask_to_inspect((**process).clone(), world);
                 return None;
             }
             (_, Some(Action::Show(_) | Action::NextView)) => return self.act(action?, world),

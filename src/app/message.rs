@@ -39,6 +39,7 @@ pub enum Effect {
     SendInput(Typed),
     /// Read the recordings of a job that has only been listed.
     LoadJob(String),
+    Inspect(ProcessIdentity),
     Signal {
         target: ProcessIdentity,
         signal: rustix::process::Signal,

@@ -70,7 +70,7 @@ pub(super) fn show_job(job: SlurmRuns, settings: &Settings) -> anyhow::Result<Ex
 }
 
 /// The sink, the hooks and the figures are the recorder's.
-fn only_watching(settings: &Settings) -> Settings {
+pub(super) fn only_watching(settings: &Settings) -> Settings {
     Settings {
         sink: None,
         on_alert: None,
@@ -82,11 +82,17 @@ fn only_watching(settings: &Settings) -> Settings {
     }
 }
 
-/// Shows the run until the user quits, and says how to come back.
-pub(super) fn show(run: Run, settings: &Settings) -> anyhow::Result<Exit> {
+/// Shows the run until the user quits.
+pub(super) fn watch(run: &Run, settings: &Settings) -> (Arc<TrackerSession>, anyhow::Result<()>) {
     let settings = only_watching(settings);
     let session = Arc::new(TrackerSession::new(&settings, vec![Box::new(RunView::of(run.clone()))]));
     let shown = dashboard::show(&session, &settings);
+    (session, shown)
+}
+
+/// The same, and it says how to come back.
+pub(super) fn show(run: Run, settings: &Settings) -> anyhow::Result<Exit> {
+    let (session, shown) = watch(&run, settings);
     let run = run.refreshed();
     let (input, is_recording_off) =
         session.read(|tracked| tracked.job.as_ref().map(|job| (job.input, job.is_recording_off))).unzip();

@@ -46,6 +46,10 @@ impl Inputs {
         Self { paths, ..Self::default() }
     }
 
+    pub fn of_run(run: Run) -> Self {
+        Self { paths: vec![run.sink()], runs: vec![run], ..Self::default() }
+    }
+
     pub fn named(matches: &ArgMatches, argument: &str, extent: Extent) -> anyhow::Result<Self> {
         let given: Vec<_> = matches.get_many::<PathBuf>(argument).into_iter().flatten().collect();
         let (mut inputs, mut has_other_paths) = (Self::default(), false);

@@ -6,13 +6,14 @@ use clap::{Arg, ArgMatches};
 use clap_complete::Shell;
 
 use super::{
-    Command, Exit, UsageError, attach, compare, default, diagnose, export, manual, print, probe, record,
-    report, run, runs, status,
+    Command, Exit, UsageError, attach, compare, default, diagnose, export, inspect, manual, print, probe,
+    record, report, run, runs, status,
 };
 use crate::config::ConfigError;
 
 const COMMANDS: &[Command] = &[
     run::COMMAND,
+    inspect::COMMAND,
     runs::COMMAND,
     attach::COMMAND,
     status::COMMAND,

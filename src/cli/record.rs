@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use clap::{Arg, ArgAction, ArgMatches};
 
-use self::ending::{Ending, Waiter};
+use self::ending::Ending;
+pub(super) use self::ending::Waiter;
 use self::printer::AlertPrinter;
 use super::{Command, Exit, print, sources};
 use crate::config::{Group, Settings};

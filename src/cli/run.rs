@@ -15,13 +15,13 @@ use super::{Command, Exit, UsageError, dashboard, print};
 use crate::collect::process::own_slurm_task;
 use crate::config::{Group, Settings};
 use crate::job::logger::{self, AS_LOGGER};
-use crate::job::{Recorder, Run, Streams, Unstartable, inherited, orphans, run_unrecorded};
+use crate::job::{
+    AS_RECORDER, Recorder, Run, Streams, Subject, Unstartable, inherited, orphans, run_unrecorded,
+};
 use crate::model::JobState;
 use crate::output::postmortem;
 
-/// The hidden flag with which this program starts itself as a detached recorder.
-const AS_RECORDER: &str = "as-recorder";
-/// How that recorder exits if it has not started the job, and its parent should.
+/// How a detached recorder exits if it has not started the job, and its parent should.
 const NOT_PREPARED: u8 = 75;
 
 pub(super) const COMMAND: Command = Command {
@@ -57,7 +57,7 @@ pub(super) const COMMAND: Command = Command {
 
 fn run(matches: &ArgMatches, settings: &Settings) -> anyhow::Result<Exit> {
     if matches.contains_id("pid") {
-        let way_out = "to watch a process that already runs, use `stormlog-tui --pid PID`";
+        let way_out = "to watch a process that already runs, use `stormlog-tui inspect PID`, or `stormlog-tui --pid PID` from outside";
         return Err(
             UsageError(format!("`run` starts a job of its own, so it takes no --pid\n  {way_out}")).into()
         );
@@ -70,7 +70,7 @@ fn run(matches: &ArgMatches, settings: &Settings) -> anyhow::Result<Exit> {
         if let Err(error) = rustix::process::setsid() {
             return Ok(do_without(&format!("cannot leave the terminal: {error}"), &words, Streams::Logged));
         }
-        match Recorder::prepare(settings, &words, Streams::Logged) {
+        match Recorder::prepare(settings, Subject::Command(words.clone(), Streams::Logged)) {
             Ok(recorder) => record(recorder, &words, settings, Streams::Logged),
             Err(why) => Ok(do_without(&why, &words, Streams::Logged)),
         }
@@ -82,7 +82,7 @@ fn run(matches: &ArgMatches, settings: &Settings) -> anyhow::Result<Exit> {
 }
 
 fn run_headless(words: &[OsString], settings: &Settings) -> anyhow::Result<Exit> {
-    match Recorder::prepare(settings, words, Streams::Inherited) {
+    match Recorder::prepare(settings, Subject::Command(words.to_vec(), Streams::Inherited)) {
         Ok(recorder) => record(recorder, words, settings, Streams::Inherited),
         Err(why) => Ok(do_without(&why, words, Streams::Inherited)),
     }
@@ -193,7 +193,7 @@ fn not_started(error: &Unstartable) -> Exit {
 /// Whoever is at the other end of a pipe waits for all who hold it: a dashboard for its recorder,
 /// or the next command for a job that has closed its output.
 #[expect(clippy::disallowed_methods, reason = "/dev/null holds nothing")]
-fn let_go_of(streams: Streams) {
+pub(super) fn let_go_of(streams: Streams) {
     let Ok(nowhere) = std::fs::File::options().read(true).write(true).open("/dev/null") else { return };
     rustix::stdio::dup2_stdin(&nowhere).ok();
     rustix::stdio::dup2_stdout(&nowhere).ok();

@@ -79,6 +79,7 @@ fn as_json(run: &Run) -> serde_json::Value {
         "exit_status": run.state.exit_code(),
         "assessment": run.assessment,
         "verdict": run.verdict,
+        "inspected": run.is_inspection,
         "job_pid": run.job_pid,
         "recorder_pid": run.recorder_pid,
         "started_at_ns": run.started,

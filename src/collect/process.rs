@@ -64,6 +64,6 @@ pub fn anonymous(pid: u32) -> Option<Bytes> {
 }
 
 /// For pids that come from the kernel itself, which no other `/proc` knows.
-fn real_system() -> Arc<dyn System> {
+pub fn real_system() -> Arc<dyn System> {
     system(&Roots { proc: "/proc".into(), sys: "/sys".into(), dev: "/dev".into(), cgroup: None })
 }

@@ -13,6 +13,7 @@ pub use self::filter::{OnlyRuns, only_runs};
 use self::follower::{RunFollower, RunScope};
 use self::shown::ShownRuns;
 use super::folder::{Run, Runs};
+use super::running::ancestry;
 use super::slurm_runs::SlurmRuns;
 use crate::model::{JobState, Timestamp};
 use crate::source::{Control, Feed, Source, Update};
@@ -27,7 +28,8 @@ pub struct RunView {
 
 enum WantedRuns {
     One(Box<Run>),
-    Live(Runs),
+    /// With the test that a run must pass.
+    Live(Runs, fn(&Run) -> bool),
     Job(SlurmRuns),
 }
 
@@ -41,7 +43,14 @@ impl RunView {
     }
 
     pub fn live(runs: Runs) -> Self {
-        Self { wanted: WantedRuns::Live(runs), shown: Arc::default() }
+        Self { wanted: WantedRuns::Live(runs, |_| true), shown: Arc::default() }
+    }
+
+    /// Only the inspections that this process starts.
+    pub fn own_inspections(runs: Runs) -> Self {
+        let is_own =
+            |run: &Run| run.is_inspection && ancestry(run.recorder_pid).nth(1) == Some(std::process::id());
+        Self { wanted: WantedRuns::Live(runs, is_own), shown: Arc::default() }
     }
 }
 
@@ -58,9 +67,9 @@ impl Source for RunView {
                 feed.send([Update::Runs(job.summaries())]);
                 std::thread::spawn(move || slurm::follow(job, &feed, &shown));
             }
-            WantedRuns::Live(runs) => {
-                let runs = runs.clone();
-                std::thread::spawn(move || look_for_runs(&runs, &feed, &shown));
+            WantedRuns::Live(runs, is_wanted) => {
+                let (runs, is_wanted) = (runs.clone(), *is_wanted);
+                std::thread::spawn(move || look_for_runs(&runs, is_wanted, &feed, &shown));
             }
         }
     }
@@ -74,7 +83,7 @@ impl Source for RunView {
     }
 }
 
-fn look_for_runs(runs: &Runs, feed: &Feed, shown: &Arc<ShownRuns>) {
+fn look_for_runs(runs: &Runs, is_wanted: fn(&Run) -> bool, feed: &Feed, shown: &Arc<ShownRuns>) {
     let (mut seen, host, began) = (HashSet::new(), crate::source::host_name(), Timestamp::now());
     loop {
         let folders: HashSet<_> = runs.folders().collect();
@@ -85,7 +94,7 @@ fn look_for_runs(runs: &Runs, feed: &Feed, shown: &Arc<ShownRuns>) {
         new.sort_by_key(|run| run.started);
         for run in new {
             seen.insert(run.folder.clone());
-            let run = Some(run).filter(|run| run.host == host).map(Run::refreshed);
+            let run = Some(run).filter(|run| run.host == host && is_wanted(run)).map(Run::refreshed);
             if let Some(run) = run.filter(|run| run.state == JobState::Running || run.started > began) {
                 RunFollower::spawn(run, feed.clone(), Arc::clone(shown), RunScope::Figures);
             }

@@ -74,6 +74,8 @@ pub enum RecorderError {
     Gone { job_pid: u32, host: String },
     #[error("the job has ended")]
     JobEnded,
+    #[error("the inspection has ended")]
+    InspectionEnded,
     #[error("the recorder (pid {pid}) does not answer; is it stopped?")]
     Silent { pid: u32 },
     #[error("the recorder cannot be reached: {0}")]
@@ -90,6 +92,7 @@ pub fn check_reach(run: &Run) -> Result<(), RecorderError> {
         JobState::Running if run.host == host_name() => RecorderError::SocketHidden,
         JobState::Running => RecorderError::OnOtherHost { host: run.host.clone() },
         JobState::Lost => RecorderError::Gone { job_pid: run.job_pid, host: run.host.clone() },
+        JobState::Inspected => RecorderError::InspectionEnded,
         _ => RecorderError::JobEnded,
     })
 }

@@ -100,6 +100,9 @@ pub struct Run {
     /// Of a run in a Slurm job. While it runs they are as old as its last heartbeat.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub figures: Option<RunFigures>,
+    /// Whether `inspect` has made it, of a job that was already running.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_inspection: bool,
     #[serde(skip)]
     pub folder: PathBuf,
 }
@@ -206,7 +209,7 @@ impl Run {
     pub fn is_over(&self) -> bool {
         match self.state {
             JobState::Running => false,
-            JobState::Lost => {
+            JobState::Lost if !self.is_inspection => {
                 self.host != host_name() || process_state(self.job_pid) != Some(JobState::Running)
             }
             _ => true,
@@ -317,6 +320,7 @@ impl Runs {
                 is_incomplete: false,
                 slurm,
                 figures: None,
+                is_inspection: false,
                 folder,
             });
         }

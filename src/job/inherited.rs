@@ -69,6 +69,10 @@ pub fn adjust() {
     }
 }
 
+pub fn was_ignored(signal: rustix::process::Signal) -> bool {
+    inherited().ignored.contains(&signal.as_raw())
+}
+
 /// Makes a write past `ulimit -f` an error, where it would end this process.
 pub fn survive_file_size_limit() {
     // SAFETY: no handler is installed.

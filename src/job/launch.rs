@@ -80,6 +80,14 @@ impl CaughtSignals {
         Ok(Self(sender))
     }
 
+    /// Under `nohup` a hang-up is none.
+    pub fn on_first(&self, act: impl FnOnce() + Send + 'static) {
+        self.handle(|next_signal| {
+            while next_signal() == Signal::HUP && inherited::was_ignored(Signal::HUP) {}
+            act();
+        });
+    }
+
     fn handle(&self, handler: impl FnOnce(&mut dyn FnMut() -> Signal) + Send + 'static) {
         self.0.send(Box::new(handler)).ok();
     }

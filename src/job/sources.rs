@@ -13,7 +13,8 @@ pub fn with_jobs(source: Box<dyn Source>, settings: &Settings) -> Vec<Box<dyn So
     if !settings.follow.is_empty() && settings.ssh.is_none() {
         return vec![WithEndings::around(source)];
     }
-    let runs = (source.is_local() && settings.pid.is_none()).then(Runs::of_user).and_then(Result::ok);
-    let runs = runs.map(|runs| Box::new(RunView::live(runs)) as Box<dyn Source>);
+    let runs = source.is_local().then(Runs::of_user).and_then(Result::ok);
+    let view = if settings.pid.is_some() { RunView::own_inspections } else { RunView::live };
+    let runs = runs.map(|runs| Box::new(view(runs)) as Box<dyn Source>);
     [AttachedSource::around(source, settings)].into_iter().chain(runs).collect()
 }

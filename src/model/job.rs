@@ -9,6 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Bytes, Process};
 
+/// What the user agrees to.
+pub const WHAT_INSPECTING_DOES: &str = "This loads the probe into the process and its descendants, as a \
+    debugger would. Each stops for a moment, and briefly again for each census. Nothing is restarted, and \
+    the probe leaves when you quit.";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum JobState {
@@ -17,6 +22,10 @@ pub enum JobState {
     Signalled(i32),
     /// The recorder went away, so the ending is not known.
     Lost,
+    /// `inspect` has left a job that went on.
+    Inspected,
+    /// An inspected job has ended, and only its parent learnt how.
+    Ended,
 }
 
 impl JobState {
@@ -25,7 +34,7 @@ impl JobState {
         match self {
             Self::Exited(status) => Some(*status as u8),
             Self::Signalled(signal) => Some((128 + signal) as u8),
-            Self::Running | Self::Lost => None,
+            Self::Running | Self::Lost | Self::Inspected | Self::Ended => None,
         }
     }
 }
@@ -63,6 +72,8 @@ impl fmt::Display for JobState {
                 None => format!("killed by signal {number}"),
             },
             Self::Lost => "recorder lost".to_owned(),
+            Self::Inspected => "inspected".to_owned(),
+            Self::Ended => "ended".to_owned(),
         })
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{self, BufReader, Read};
+use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
@@ -64,17 +65,24 @@ struct Connections {
 pub struct Probes {
     listener: UnixListener,
     folder: PathBuf,
+    /// The job's user.
+    uid: u32,
     state: Mutex<Connections>,
     deliver: Box<dyn Fn(Received) + Send + Sync>,
 }
 
 impl Probes {
     /// Listens at `path`, which must lie in a private folder, until the process ends.
-    pub fn listen(path: &Path, deliver: impl Fn(Received) + Send + Sync + 'static) -> io::Result<Arc<Self>> {
+    pub fn listen(
+        path: &Path,
+        uid: u32,
+        deliver: impl Fn(Received) + Send + Sync + 'static,
+    ) -> io::Result<Arc<Self>> {
         let listener = UnixListener::bind(path)?;
         listener.set_nonblocking(true)?;
         let folder = path.parent().unwrap_or(path).to_owned();
-        let probes = Arc::new(Self { listener, folder, state: Mutex::default(), deliver: Box::new(deliver) });
+        let probes =
+            Arc::new(Self { listener, folder, uid, state: Mutex::default(), deliver: Box::new(deliver) });
         let this = Arc::clone(&probes);
         std::thread::spawn(move || {
             loop {
@@ -95,6 +103,23 @@ impl Probes {
 
     pub fn is_connected(&self) -> bool {
         !self.state.lock().peers.is_empty()
+    }
+
+    pub fn has_process(&self, pid: u32) -> bool {
+        self.state.lock().peers.values().any(|peer| peer.pid == pid)
+    }
+
+    /// Ends the connections, and waits until each probe has closed its side, which it does last.
+    pub fn dismiss(self: &Arc<Self>, timeout: Duration) {
+        let began = Instant::now();
+        while began.elapsed() < timeout {
+            self.accept_waiting();
+            if !self.is_connected() {
+                return;
+            }
+            self.state.lock().peers.values().for_each(|peer| _ = peer.stream.shutdown(Shutdown::Write));
+            std::thread::sleep(Duration::from_millis(5));
+        }
     }
 
     pub fn alert(&self, alert: &Alert) {
@@ -171,7 +196,7 @@ impl Probes {
                 Ok((stream, _)) => Arc::new(stream),
                 Err(error) => return error.kind(),
             };
-            let Some(pid) = own_peer(&stream) else { continue };
+            let Some(pid) = peer_of_user(&stream, self.uid) else { continue };
             if state.peers.len() >= most {
                 // Delivery can wait for the very thread that has called this.
                 if !std::mem::replace(&mut state.has_refused, true) {
@@ -282,15 +307,15 @@ impl Read for PeerInput<'_> {
     }
 }
 
-/// The pid at the other end, if it is this user's.
+/// The pid at the other end, if it is that user's.
 #[cfg(target_os = "linux")]
-fn own_peer(stream: &UnixStream) -> Option<u32> {
-    let (peer, me) = (rustix::net::sockopt::socket_peercred(stream).ok()?, rustix::process::geteuid());
-    (peer.uid == me).then(|| peer.pid.as_raw_pid() as u32)
+fn peer_of_user(stream: &UnixStream, uid: u32) -> Option<u32> {
+    let peer = rustix::net::sockopt::socket_peercred(stream).ok()?;
+    (peer.uid.as_raw() == uid).then(|| peer.pid.as_raw_pid() as u32)
 }
 
 /// Only the folder's mode guards the socket here, and `hello` gives the pid.
 #[cfg(not(target_os = "linux"))]
-fn own_peer(_: &UnixStream) -> Option<u32> {
+fn peer_of_user(_: &UnixStream, _: u32) -> Option<u32> {
     Some(0)
 }

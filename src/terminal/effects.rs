@@ -9,6 +9,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::input::Incoming;
 use crate::app::{ActionResult, Effect, Message};
 use crate::config::{self, Settings};
+use crate::job::Inspection;
 use crate::model::text::count;
 use crate::model::{SeriesId, Thresholds, Typed};
 use crate::output::export::{self, ExportError};
@@ -24,6 +25,8 @@ pub struct Effects {
     unsaved: Arc<Mutex<Option<(Thresholds, Thresholds)>>>,
     /// Lines for the job, which must arrive in order. Its thread starts with the first.
     input: Option<mpsc::Sender<Typed>>,
+    /// They end with the dashboard.
+    inspections: Arc<Mutex<Vec<Inspection>>>,
     answers: UnboundedSender<Incoming>,
 }
 
@@ -43,6 +46,7 @@ impl Effects {
                 .map(|written| (written, settings.thresholds.clone())),
             unsaved: Arc::default(),
             input: None,
+            inspections: Arc::default(),
             answers,
         }
     }
@@ -57,6 +61,20 @@ impl Effects {
             Effect::Signal { target, signal, name } => {
                 let sent = crate::collect::signal::send(target, signal);
                 self.answer(ActionResult::of(sent.map(|()| format!("sent {name} to pid {}", target.pid))));
+            }
+            Effect::Inspect(process) => {
+                let (inspections, config) = (Arc::clone(&self.inspections), self.config_file.clone());
+                self.later(move |_| {
+                    let started = Inspection::of(process, config.filter(|file| file.is_file()));
+                    Message::Done(ActionResult::of(started.map(|inspection| {
+                        let text = format!(
+                            "inspecting pid {} until you quit, as run {}",
+                            process.pid, inspection.run.id
+                        );
+                        inspections.lock().push(inspection);
+                        text
+                    })))
+                });
             }
             Effect::Track(true) => self.later(|session| {
                 Message::Done(ActionResult::of(session.begin().map(|()| "tracking started".to_owned())))

@@ -13,7 +13,7 @@ use self::frame::window;
 use super::canvas::{Canvas, hanging, last_row, width};
 use super::widgets::{details, phases};
 use crate::app::{Dialog, SIGNALS, TextPage};
-use crate::model::{Event, Process};
+use crate::model::{Event, Process, WHAT_INSPECTING_DOES};
 
 const QUESTION_WIDTH: u16 = 64;
 const PAGE_WIDTH: u16 = 108;
@@ -43,6 +43,12 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
                         To be able to leave, use sbatch with `run --headless`, and look in with `attach job:ID`.";
             let lines = hanging(Span::raw(""), text, Style::new(), room(QUESTION_WIDTH));
             scrolling(canvas, area, "Quit, and end the job? (y/n)", &lines, 0);
+        }
+        Some(Dialog::Inspect(process)) => {
+            let who = process.command.clone().or(process.name.clone()).unwrap_or_default();
+            let text = hanging(Span::raw(""), WHAT_INSPECTING_DOES, Style::new(), room(QUESTION_WIDTH));
+            let lines = [vec![Line::styled(who, canvas.theme.strong), Line::default()], text].concat();
+            scrolling(canvas, area, &format!("Inspect pid {}? (y/n)", process.pid), &lines, 0);
         }
         Some(Dialog::Signal { process, choice }) => {
             let title = format!("Send {} to pid {}? (y/n)", SIGNALS[*choice].0, process.pid);

@@ -43,10 +43,11 @@ pub fn draw(canvas: &mut Canvas, row: Rect) {
             &[("esc", "close"), ("enter", "show on the chart"), ("↑↓", "scroll")]
         }
         (Some(Dialog::Page { page: TextPage::Process(_), .. }), _) => {
-            &[("esc", "close"), ("F9", "signal"), ("↑↓", "scroll")]
+            &[("esc", "close"), ("i", "inspect"), ("F9", "signal"), ("↑↓", "scroll")]
         }
         (Some(Dialog::Page { .. }), _) => &[("esc", "close"), ("↑↓", "scroll"), ("q", "quit")],
         (Some(Dialog::AggressiveCleanup), _) => &[("y", "clean up"), ("n", "cancel")],
+        (Some(Dialog::Inspect(_)), _) => &[("y", "inspect"), ("n", "cancel")],
         (Some(Dialog::EndJob), _) => &[("y", "end the job"), ("n", "stay")],
         (Some(Dialog::Signal { .. }), _) => &[("y", "send"), ("n", "cancel"), ("↑↓", "choose")],
         (Some(Dialog::Sessions { .. }), _) => &[("enter", "open"), ("esc", "close"), ("↑↓", "choose")],

@@ -92,6 +92,8 @@ fn activity(canvas: &Canvas) -> Span<'static> {
         Some(JobState::Exited(status)) => return failed(format!("exit status {status}")),
         Some(JobState::Signalled(signal)) => return failed(format!("signal {signal}")),
         Some(JobState::Lost) => return failed("recorder lost".to_owned()),
+        Some(JobState::Inspected) => return idle("inspected"),
+        Some(JobState::Ended) => return idle("ended"),
         Some(JobState::Running) | None => {}
     }
     match &tracked.job {

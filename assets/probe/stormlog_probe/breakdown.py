@@ -33,7 +33,7 @@ class _Breakdown:
         self.batches = _Batches()
         self.steps = self.reports = self.traces = self.traced_elements = self.reported_elements = 0
         self.measured_at = 0.0
-        self.is_due = self.wants_trace = True
+        self.is_due = self.wants_trace = self.may_trace = True
         self.shares_history = self.has_autocast = self.has_gradients = False
         self.trace: _AllocatorTrace | None = None
         self.no_trace: str | None = None
@@ -44,6 +44,9 @@ class _Breakdown:
         self.counted_peaks: dict[str, int] = {}
         self.peaks: dict[str, int] = {}
         self.peak_elements = 0
+
+    def do_without_trace(self, reason: str) -> None:
+        self.may_trace, self.no_trace = False, reason
 
     def levels(self) -> dict[str, int]:
         self.devices.read()
@@ -118,7 +121,7 @@ class _Breakdown:
             self.counted_peaks[key] = peak
 
     def start_trace(self) -> None:
-        self.wants_trace, indices = False, self.devices.used("cuda")
+        self.wants_trace, indices = False, self.devices.used("cuda") if self.may_trace else []
         if indices:
             is_the_jobs = (
                 _loaded("torch._C", "_cuda_isHistoryEnabled")() and not self.shares_history

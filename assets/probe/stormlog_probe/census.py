@@ -61,6 +61,11 @@ class _Census:
         self.next_wide = 0.0
         self.item_costs: dict[str, tuple[int, float]] = {}
 
+    def note_age(self, seconds: float) -> None:
+        """For a job that had run this long before the probe came."""
+        self.tools.started_ns = time_ns() - int(seconds * 1e9)
+        self.schedule.job_began -= seconds
+
     def after_step(self, steps: int) -> None:
         """On the job's thread."""
         if self.schedule.note_step(steps):

@@ -21,7 +21,7 @@ class _Connection:
         self.link = _Link(path)
         self.connecting, self.listening = allocate_lock(), allocate_lock()
         self.greeted: Json | None = None
-        self.introduced = False
+        self.introduced = self.is_over = False
 
     def greet(self) -> None:
         """Connects, and says who this is."""
@@ -87,8 +87,8 @@ class _Connection:
                 if link.queue:
                     link.flush()
 
-    def end(self, process_goes_on: bool) -> None:
-        link = self.link
+    def end(self) -> None:
+        link, self.is_over = self.link, True
         if link.is_open():
             link.send("bye", dropped=link.dropped)
             _quietly(link.drain, 0.2)
@@ -97,6 +97,4 @@ class _Connection:
             link.gone = True
             if self.listening.acquire(timeout=0.2):
                 self.listening.release()
-            if process_goes_on:
-                link.socket.close()
         link.gone = True

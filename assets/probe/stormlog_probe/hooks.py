@@ -24,10 +24,15 @@ class _Hooks:
         self.imports = _ImportWatcher()
         self.undo: list[Callable[[], Any]] = [self.imports.stop, _torch_state.unwatch]
         self.streams: list[_WatchedStream] = []
+        self.is_removed = False
 
     def remove(self) -> None:
+        self.is_removed = True
         self.imports.awaited.clear()
         self.release_streams()
+        filters = _loaded("warnings", "filters") or []
+        if _IGNORE_FORK_WARNING in filters:
+            filters.remove(_IGNORE_FORK_WARNING)
         while self.undo:
             _quietly(self.undo.pop())
 
@@ -131,6 +136,9 @@ class _Hooks:
             self.around(autograd, "_engine_run_backward", *backward, training)
             self.around(loaders, "__next__", training.before_data, training.resume, training)
             self.around(saving, "_save", training.before_checkpoint, training.resume)
+            # Another thread may have stopped the probe meanwhile.
+            if self.is_removed:
+                self.remove()
 
         def after_making(error: BaseException | None) -> None:
             optimizer = made.pop()
@@ -146,16 +154,20 @@ class _Hooks:
 
         def after_step(optimizer: object, *_: object) -> None:
             if not _is_compiling():
+                if not calls:
+                    # It was made before the probe came.
+                    made.append(optimizer)
+                    _quietly(after_making, None)
                 _quietly(training.after_step, optimizer)
 
         def install() -> None:
             names = (f"_global_optimizer_{when}_hooks" for when in ("pre", "post"))
             pre, post = (_loaded("torch.optim.optimizer", name) for name in names)
             # A table that has entries may be in the middle of being walked by the job.
-            if all(table is not None and not table for table in (pre, post)):
+            if all(it is not None and (not it or "stormlog" in it) for it in (pre, post)):
                 _hide_from_compiler(_quietly, _is_compiling, before_step, after_step)
                 pre["stormlog"], post["stormlog"] = before_step, after_step
-                self.undo += [partial(table.pop, "stormlog") for table in (pre, post)]
+                self.undo += [partial(_remove_step_hook, table) for table in (pre, post)]
                 optimizers = _loaded("torch.optim.optimizer", "Optimizer")
                 self.around(
                     optimizers, "__init__", lambda args, _: made.append(args[0]), after_making
@@ -192,6 +204,14 @@ class _Hooks:
         if not (_loaded("torch._C", "_cuda_isHistoryEnabled") or bool)():
             record(stacks="python", max_entries=100_000)
             self.undo.append(lambda: record(None))
+
+
+def _remove_step_hook(table: dict[str, Any]) -> None:
+    """The job may be walking the table, which must then keep its size if more entries follow."""
+    if len(table) > 1:
+        table["stormlog"] = lambda *_: None
+    else:
+        del table["stormlog"]
 
 
 class _ForkWarning:

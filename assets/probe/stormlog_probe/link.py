@@ -51,18 +51,20 @@ class _Link:
             self.close()
             _pass_on_if_the_jobs(error)
 
-    def is_open(self) -> bool:
+    def has_its_descriptor(self) -> bool:
         """A job that closes every descriptor may have opened a file of its own under our number."""
-        if not self.gone and self.socket is not None:
-            status = _quietly(os.fstat, self.socket.fileno())
-            if status is None or status[1:3] != self.identity:
-                self.gone = True
+        status = _quietly(os.fstat, self.socket.fileno())
+        return status is not None and bool(status[1:3] == self.identity)
+
+    def is_open(self) -> bool:
+        if not self.gone and self.socket is not None and not self.has_its_descriptor():
+            self.gone = True
         return not self.gone and self.socket is not None
 
     def close(self) -> None:
-        if self.is_open():
-            self.socket.close()
         self.gone = True
+        if self.socket is not None and self.socket.fileno() >= 0 and self.has_its_descriptor():
+            self.socket.close()
 
     def send(self, kind: str, **fields: Any) -> None:
         line = self.messages.encode({"type": kind, "ts_ns": time_ns(), **fields})

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
+from _thread import allocate_lock
 from functools import partial
-from time import monotonic
+from time import monotonic, sleep
 
 from .breakdown import _Breakdown
 from .census import _Census, _CensusTools
@@ -21,7 +22,14 @@ from .jax_steps import _JaxSteps
 from .model_state import _ModelState
 from .phases import _identity_of, _Phases
 from .printed import _PrintedErrors
-from .process import _call_with_job_mask, _count_mappings, _probe_threads, _signal_mask, _spawn
+from .process import (
+    _call_with_job_mask,
+    _count_mappings,
+    _origin,
+    _probe_threads,
+    _signal_mask,
+    _spawn,
+)
 from .quietly import _quietly
 from .requests import _Requests
 from .snapshots import _take_snapshot
@@ -33,20 +41,21 @@ from .values import _describe, _plain
 
 class _Probe:
     """Copies of any release call `start`, `stop`, `report`, `phases.enter` and `phases.leave`,
-    and add to the two lists of callbacks. Those must not change.
+    and add to the two lists of callbacks. Any release's `inspect` calls the method of that name.
+    Those must not change.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, load: Callable[[str], Any] = __import__) -> None:
         # Only here, where a project's own copy of this module does not come: by then these names
         # may be the project's, or gevent's.
-        from resource import RLIMIT_AS, RLIMIT_MEMLOCK, RUSAGE_CHILDREN, getrlimit, getrusage
-        from select import poll
-
-        self.poll, self.children_usage = poll, partial(getrusage, RUSAGE_CHILDREN)
+        resource, self.poll = load("resource"), load("select").poll
+        self.children_usage = partial(resource.getrusage, resource.RUSAGE_CHILDREN)
         self.limits = {
-            "address_limit": partial(getrlimit, RLIMIT_AS),
-            "locked_limit": partial(getrlimit, RLIMIT_MEMLOCK),
+            "address_limit": partial(resource.getrlimit, resource.RLIMIT_AS),
+            "locked_limit": partial(resource.getrlimit, resource.RLIMIT_MEMLOCK),
         }
+        # Under `inspect` the job has a past, and the probe stays only as long as its recorder.
+        self.is_inspecting, self.changing = False, allocate_lock()
         self.first_mask = _signal_mask()
         self.alert_callbacks: list[Callable[..., Any]] = []
         self.cleanup_callbacks: list[Callable[..., Any]] = []
@@ -54,8 +63,8 @@ class _Probe:
         self.tracing: _HostTracing | None = None
         self.observes_cuda = False
         self.training = _Training()
-        wants_census = os.environ.get("STORMLOG_PROBE_CENSUS") != "0"
-        self.census_tools: _CensusTools | None = _quietly(_CensusTools) if wants_census else None
+        self.wants_census = os.environ.get("STORMLOG_PROBE_CENSUS") != "0"
+        self.census_tools: _CensusTools | None = None
         os.register_at_fork(
             before=lambda: self.hooks and _quietly(_hide_fork_warning),
             after_in_child=lambda: self.hooks and _quietly(self.after_fork),
@@ -65,7 +74,35 @@ class _Probe:
         if self.hooks:
             return
         self.interval = float(os.environ.get("STORMLOG_PROBE_INTERVAL", "0.5"))
-        self.reset(path)
+        self.is_inspecting = False
+        self.connect(path)
+
+    def inspect(self, path: str, interval: float, wants_census: bool, mask: Any) -> bool:
+        """On a thread of its own. False if another recorder has this probe."""
+        # The last recorder may have gone a moment ago.
+        deadline = monotonic() + 2
+        while self.hooks and self.connection.link.is_open():
+            if self.connection.link.path == path or monotonic() > deadline:
+                return self.connection.link.path == path
+            sleep(0.01)
+        with self.changing:
+            if self.hooks and not self.connection.link.gone and self.connection.link.path == path:
+                return True
+            self.stop()
+            self.interval, self.wants_census, self.first_mask = interval, wants_census, mask
+            self.is_inspecting = True
+            self.connect(path)
+        return True
+
+    def connect(self, path: str) -> None:
+        if self.wants_census and not self.census_tools:
+            self.census_tools = _quietly(_CensusTools)
+        age, is_fork = _origin() if self.is_inspecting else (0.0, False)
+        self.reset(path, is_fork)
+        if is_fork:
+            self.devices.leave_inherited_runtimes()
+        if self.census and self.is_inspecting:
+            self.census.note_age(age)
         self.connection.greet()
         if self.connection.link.gone:
             return
@@ -78,14 +115,17 @@ class _Probe:
         hooks.on_jax_call(lambda *args: self.jax_steps.after_call(*args))
         hooks.on_cuda_start(self.prepare_cuda)
         _torch_state.after_each_capture = self.after_capture
-        if os.environ.get("STORMLOG_PROBE_PROFILE") == "1":
+        if self.has_option("PROFILE"):
             hooks.before_exit(self.send_last_profile)
-        if os.environ.get("STORMLOG_PROBE_TRACE") == "1":
+        if self.has_option("TRACE"):
             self.tracing = _HostTracing()
             hooks.imports.listener = self.tracing.note_import
             hooks.undo.append(self.tracing.stop)
         hooks.imports.start()
         self.start_sampler()
+
+    def has_option(self, name: str) -> bool:
+        return not self.is_inspecting and os.environ.get(f"STORMLOG_PROBE_{name}") == "1"
 
     def stop(self) -> None:
         hooks, self.hooks = self.hooks, None
@@ -93,9 +133,11 @@ class _Probe:
             self.stop_census()
             self.end_training()
             _quietly(self.sample)
-            _quietly(self.connection.end, True)
-            self.tracing = None
+            _quietly(self.connection.end)
+            self.tracing = self.spare = None
             hooks.remove()
+            # Last, so that the recorder knows when the probe has left.
+            self.connection.link.close()
 
     def stop_census(self) -> None:
         if self.census:
@@ -111,14 +153,16 @@ class _Probe:
         self.send = self.connection.send
         self.devices = _Devices(self.send)
         self.phases = _Phases(self.send, self.read_on_job_thread)
-        tools = self.census_tools
+        tools = self.census_tools if self.wants_census else None
         self.census = tools and _Census(tools, self.send, self.devices, is_fork)
         if self.census:
             self.census.address_limit = self.limits["address_limit"]
         state = _ModelState()
         breakdown = _Breakdown(tools, self.send, self.devices, state) if tools else None
         if breakdown:
-            breakdown.shares_history = os.environ.get("STORMLOG_PROBE_TRACE") == "1"
+            breakdown.shares_history = self.has_option("TRACE")
+        if breakdown and self.is_inspecting:
+            breakdown.do_without_trace("only a job that `run` has started shows its first steps")
         self.training.reset(self.phases, state, breakdown, self.after_step)
         self.jax_steps = _JaxSteps(self.send, self.devices, self.after_step)
         self.jax_steps.wants_breakdown = bool(tools)
@@ -137,6 +181,7 @@ class _Probe:
         link, named_by_job = self.connection.link, self.phases.named_by_job
         was_gone = link.gone
         link.close()
+        self.changing = allocate_lock()
         _probe_threads.clear()
         _torch_state.users.clear()
         if self.census_tools:
@@ -149,7 +194,10 @@ class _Probe:
         self.reset(link.path, is_fork=True)
         self.connection.link.gone, self.phases.named_by_job = was_gone, named_by_job
         self.devices.leave_inherited_runtimes()
-        if not was_gone:
+        if self.is_inspecting:
+            # Or it would not hear that the inspection has ended.
+            self.connection.greet()
+        if self.is_inspecting or not was_gone:
             self.start_sampler()
 
     def start_sampler(self) -> None:
@@ -160,7 +208,13 @@ class _Probe:
             if request["type"] != "alert" or self.alert_callbacks:
                 self.requests.submit(request)
 
-        _spawn(partial(self.connection.listen, self.poll, self.interval, self.tick, receive))
+        def listen(connection: _Connection) -> None:
+            _quietly(connection.listen, self.poll, self.interval, self.tick, receive)
+            with self.changing:
+                if self.is_inspecting and self.connection is connection and not connection.is_over:
+                    self.stop()
+
+        _spawn(partial(listen, self.connection))
 
     def tick(self) -> None:
         # For a framework that imports nothing after the awaited module.
@@ -328,4 +382,4 @@ class _Probe:
                 # The job has replaced our excepthook.
                 _quietly(self.report, "atexit", getattr(sys, "last_value", None))
             _quietly(self.sample)
-        self.connection.end(False)
+        self.connection.end()

@@ -94,3 +94,20 @@ def _resident() -> tuple[int, int] | None:
         return None
     page = os.sysconf("SC_PAGE_SIZE")
     return resident * page, (resident - shared) * page
+
+
+def _origin() -> tuple[float, bool]:
+    """The seconds since this program was started, be it in a parent, and whether this is a fork."""
+    # Not every platform has it.
+    from time import clock_gettime
+
+    pid, forks = b"self", 0
+    while True:
+        with open(b"/proc/%s/stat" % pid, "rb", buffering=0) as file:
+            fields = file.read().rpartition(b")")[2].split()
+        # 0x40 is PF_FORKNOEXEC. A daemon's parent has gone.
+        forks += bool(int(fields[6]) & 0x40)
+        if not int(fields[6]) & 0x40 or int(fields[1]) <= 1:
+            # 7 is CLOCK_BOOTTIME.
+            return clock_gettime(7) - int(fields[19]) / os.sysconf("SC_CLK_TCK"), forks > 0
+        pid = fields[1]

@@ -20,7 +20,7 @@ class _Schedule:
     LOADING_SECONDS = EVALUATION_SECONDS = 300.0
 
     def __init__(self) -> None:
-        self.began = self.last_census = self.last_step = monotonic()
+        self.began = self.job_began = self.last_census = self.last_step = monotonic()
         self.next_reading = self.began + self.READING_SECONDS
         self.steps, self.step_time = 0, 0.0
         self.bases: dict[str, int] = {}
@@ -48,7 +48,7 @@ class _Schedule:
         return max(self.step_time, 1e-3) if self.is_training() else 0.0
 
     def may_be_loading(self) -> bool:
-        since = self.last_step if self.steps else self.began
+        since = self.last_step if self.steps else self.job_began
         patience = self.LOADING_SECONDS + (self.EVALUATION_SECONDS if self.steps else 0)
         return not self.is_training() and monotonic() - since < patience
 

@@ -106,7 +106,11 @@ class _TorchState:
 
     def find_existing(self, graph_class: type, pool_class: type) -> None:
         """For a probe that starts after the job has begun to use the device."""
-        for found in gc.get_objects():
+        # Not `get_objects`: a reference to a tuple that another thread is building makes that fail.
+        classes = [graph_class, pool_class]
+        for known in classes:
+            classes += known.__subclasses__()
+        for found in gc.get_referrers(*set(classes)):
             if issubclass(type(found), graph_class):
                 # A graph has no pool until its capture has ended.
                 self.capturing.add(id(found))

@@ -1,6 +1,6 @@
 //! The recorder's loop: figures go to the job's sessions, and signs of trouble to its failures.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -46,7 +46,7 @@ const PROFILE_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// Why the loop is over.
 pub enum LoopEnd {
-    JobEnded,
+    JobEnded(JobState),
     Left,
 }
 
@@ -84,6 +84,10 @@ pub struct EventLoop<'a> {
     early_warning: EarlyWarning,
     /// Those that `run.json` has.
     saved_figures: Option<RunFigures>,
+    /// How the job's own process ended, as seen when its probe's socket closed.
+    status_seen: Option<JobState>,
+    /// Why each process of an inspected job has no probe.
+    unentered: BTreeMap<u32, String>,
 }
 
 impl<'a> EventLoop<'a> {
@@ -110,7 +114,9 @@ impl<'a> EventLoop<'a> {
             last_sigterm: None,
             told: BTreeSet::new(),
             must_leave: false,
-            slurm: SlurmWatch::begin(run.started),
+            slurm: SlurmWatch::begin(run.started).filter(|_| !run.is_inspection),
+            status_seen: None,
+            unentered: BTreeMap::new(),
             early_warning: EarlyWarning::default(),
             saved_figures: None,
         }
@@ -120,9 +126,7 @@ impl<'a> EventLoop<'a> {
         let (mut next_tick, mut next_beat) = (Duration::ZERO, self.began + HEARTBEAT);
         while self.view.state == JobState::Running {
             if self.must_leave {
-                Notices::left(&mut self.sessions);
-                self.sessions.stop_all("the recorder was told to stop, and the job goes on", None);
-                self.flush();
+                self.leave();
                 return LoopEnd::Left;
             }
             let first = inputs.recv_timeout(next_tick.saturating_sub(Now::read().steady)).ok();
@@ -145,7 +149,18 @@ impl<'a> EventLoop<'a> {
             self.flush();
         }
         self.finish(inputs);
-        LoopEnd::JobEnded
+        LoopEnd::JobEnded(self.view.state)
+    }
+
+    fn leave(&mut self) {
+        if self.context.run.is_inspection {
+            self.sessions.bye_to_all(Timestamp::now());
+            self.sessions.stop_all("the inspection has ended, and the job goes on", None);
+        } else {
+            Notices::left(&mut self.sessions);
+            self.sessions.stop_all("the recorder was told to stop, and the job goes on", None);
+        }
+        self.flush();
     }
 
     /// A Slurm job's figures go with it, so that the table of a running array needs no sink read.
@@ -193,6 +208,9 @@ impl<'a> EventLoop<'a> {
             }
             std::thread::sleep(Duration::from_millis(2));
         }
+        if self.view.state == JobState::Ended {
+            self.view.state = self.status_seen.take().unwrap_or(JobState::Ended);
+        }
         let state = self.view.state.clone();
         let last = self.last_sample.with_final_peak(matches!(state, JobState::Signalled(_)));
         self.note_samples(None, last, ended);
@@ -200,7 +218,11 @@ impl<'a> EventLoop<'a> {
         self.with_slurm(|slurm| slurm.on_end(&state));
         let link = self.sessions.link_of(self.context.run.job_pid);
         let probe = link.and_then(|link| Some((link, self.sessions.facts_of(link)?)));
-        let reports = self.failures.conclude(Some(&state), probe, Now::read());
+        let reports = self.failures.conclude(
+            Some(&state).filter(|state| **state != JobState::Ended),
+            probe,
+            Now::read(),
+        );
         if let Some(profiles) = self.last_profiles.take().filter(|_| state == JobState::Exited(0)) {
             self.write_last_profile(profiles);
         }
@@ -229,6 +251,13 @@ impl<'a> EventLoop<'a> {
                     self.last_sigterm = Some(now.steady);
                     self.with_slurm(SlurmWatch::on_sigterm);
                 }
+            }
+            LoopInput::Entry(pid, why) => {
+                match why {
+                    Some(why) => self.unentered.insert(pid, why),
+                    None => self.unentered.remove(&pid),
+                };
+                self.warn("entry", self.why_unentered());
             }
             LoopInput::Ended(state) => self.view.state = state,
             LoopInput::Leave => self.must_leave = true,
@@ -288,6 +317,9 @@ impl<'a> EventLoop<'a> {
             Received::Closed(link, state) => {
                 self.sessions.disconnected(link);
                 let Some(facts) = self.sessions.facts_of(link) else { return };
+                if facts.pid == self.context.run.job_pid {
+                    self.status_seen = state.clone().filter(|state| *state != JobState::Running);
+                }
                 for event in self.censuses.end(facts.pid, now.wall) {
                     self.sessions.write_if_open(event);
                 }
@@ -456,6 +488,8 @@ impl<'a> EventLoop<'a> {
             let metal =
                 if cfg!(target_os = "macos") { " (set STORMLOG_PROBE_MPS=1 to sample Metal)" } else { "" };
             Some(format!("Probe connected; no accelerator in use yet{metal}"))
+        } else if self.context.run.is_inspection {
+            source.no_probe.clone().or(self.why_unentered())
         } else if self.sessions.is_awaiting_probe() && now > self.began + NO_PROBE_AFTER {
             self.tell_once(NO_PROBE);
             Some(NO_PROBE.to_owned())
@@ -467,6 +501,11 @@ impl<'a> EventLoop<'a> {
             self.sessions.out.push(Update::Job(self.view.clone()));
         }
         self.tell_warnings();
+    }
+
+    fn why_unentered(&self) -> Option<String> {
+        let (first, more) = (self.unentered.values().next()?, self.unentered.len() - 1);
+        Some(if more == 0 { first.clone() } else { format!("{first} (and {more} more)") })
     }
 
     fn tell_warnings(&mut self) {

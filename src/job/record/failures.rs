@@ -76,6 +76,8 @@ impl Failures {
         now: Now,
     ) -> Vec<FailureReport> {
         let killed = JobState::Signalled(Signal::KILL.as_raw());
+        // One whose probe took its leave was not killed.
+        let state = state.or(probe.as_ref().filter(|(_, facts)| facts.said_bye).and(Some(&JobState::Ended)));
         let job = state.cloned().unwrap_or(killed.clone());
         // Without its output and its parent's view, any other ending says nothing about memory.
         if matches!(self.target, Target::Attached { .. }) && job != killed {

@@ -1,9 +1,8 @@
 //! Setting up a run, starting its job, and closing it.
 
-use std::ffi::OsString;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Child;
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
@@ -13,13 +12,17 @@ use tempfile::TempDir;
 
 use super::bundles::Bundles;
 use super::disk::DiskThread;
+use super::entering::Entering;
 use super::event_loop::{EventLoop, LoopEnd, RunContext};
 use super::failures::Failures;
 use super::kernel::KernelMonitor;
+use super::probing::Probing;
 use super::source::{LoopInput, RecorderSource};
 use super::storage::{RunStorage, StorageError};
+use super::subject::{Job, Streams, Subject};
 use super::target::{OutputFile, Target};
 use super::{answers, log};
+use crate::collect::process::own_slurm_task;
 use crate::config::Settings;
 use crate::job::control::ControlRequest;
 use crate::job::folder::{Run, Runs};
@@ -27,10 +30,10 @@ use crate::job::launch::{self, CaughtSignals, Unstartable};
 use crate::job::logger::{InputPipe, Logger, Pipes};
 use crate::job::{inherited, socket};
 use crate::model::text::span;
-use crate::model::{JobState, Process, Timestamp};
+use crate::model::{JobState, Timestamp};
 use crate::output::bundle::BundleFolder;
 use crate::output::hooks::Hooks;
-use crate::probe::{self, Probes};
+use crate::probe::{EntryFolder, Probes};
 use crate::session::{self, Tracked, TrackerSession};
 use crate::source::Feed;
 use crate::system::owned::Appender;
@@ -66,15 +69,6 @@ pub enum SetUpError {
     Panicked,
 }
 
-/// Where the job's standard streams lead.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Streams {
-    /// It keeps the recorder's, and its process group.
-    Inherited,
-    /// To a logger, which dashboards read and write through.
-    Logged,
-}
-
 /// A run whose job is about to start.
 pub struct Recorder {
     pub session: Arc<TrackerSession>,
@@ -82,10 +76,10 @@ pub struct Recorder {
     /// What the user should know before the job starts.
     pub notes: Vec<String>,
     settings: Settings,
-    words: Vec<OsString>,
+    subject: Subject,
     runs: Runs,
-    private: TempDir,
-    variables: Vec<(&'static str, OsString)>,
+    _private: TempDir,
+    probing: Probing,
     source: Arc<RecorderSource>,
     inputs: mpsc::Receiver<LoopInput>,
     kernel: KernelMonitor,
@@ -101,11 +95,11 @@ pub struct Recorder {
 impl Recorder {
     /// Does all that can fail, short of starting the job. Whatever can be done without becomes a
     /// warning of the session's, so an error means that nothing can be recorded.
-    pub fn prepare(settings: &Settings, words: &[OsString], streams: Streams) -> Result<Self, SetUpError> {
+    pub fn prepare(settings: &Settings, subject: Subject) -> Result<Self, SetUpError> {
         inherited::survive_file_size_limit();
-        let (settings, words, (ready, prepared)) = (settings.clone(), words.to_vec(), mpsc::channel());
+        let (settings, (ready, prepared)) = (settings.clone(), mpsc::channel());
         let set_up = move || {
-            if let Err(mpsc::SendError(Ok(late))) = ready.send(Self::set_up(&settings, words, streams)) {
+            if let Err(mpsc::SendError(Ok(late))) = ready.send(Self::set_up(&settings, subject)) {
                 late.abandon();
             }
         };
@@ -116,12 +110,18 @@ impl Recorder {
         })?
     }
 
-    fn set_up(settings: &Settings, words: Vec<OsString>, streams: Streams) -> Result<Self, SetUpError> {
+    fn set_up(settings: &Settings, subject: Subject) -> Result<Self, SetUpError> {
         let private = socket::private_folder().map_err(SetUpError::NoSocketFolder)?;
-        let texts: Vec<_> = words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        let (streams, running) = match &subject {
+            Subject::Command(_, streams) => (Some(*streams), None),
+            Subject::Running(job) => (None, Some(job.identity.pid)),
+        };
+        // A running job need not be of the step that we are in.
+        let slurm = own_slurm_task().filter(|_| running.is_none()).map(|task| task.job);
         let RunStorage { runs, mut run, sink, mut warnings } =
-            RunStorage::find(settings, &Process::command_line(&texts), private.path())
+            RunStorage::find(settings, &subject.command(), private.path(), slurm.as_ref())
                 .map_err(SetUpError::Storage)?;
+        run.is_inspection = running.is_some();
         run.hooks = Hooks::fingerprints(settings).collect();
         let disk = DiskThread::start();
         // A run is worth having without its log.
@@ -144,33 +144,20 @@ impl Recorder {
             warnings.push(format!("{why}. This run's bundles go to {}", run.folder.join("oom").display()));
         }
 
-        let probe_socket = private.path().join("probe");
-        let kept_out = probe::flag_that_keeps_it_out(&texts).filter(|_| !settings.no_probe).map(|flag| {
-            format!("python -{flag} keeps the probe out. Drop the flag to see allocated and reserved memory.")
-        });
-        let mut notes = Vec::from_iter(kept_out.clone());
-        let mut no_probe =
-            kept_out.or(settings.no_probe.then(|| "--no-probe: driver and process figures only".to_owned()));
-        // The state folder outlives the recorder, and other nodes may see it.
-        let inject = |parent: &Path| probe::environment(parent, &probe_socket, settings);
-        let variables = if settings.no_probe {
-            Ok(Vec::new())
-        } else {
-            inject(runs.0.parent().unwrap_or(&runs.0)).or_else(|_| inject(private.path()))
-        };
-        let variables = variables.unwrap_or_else(|error| {
-            let why = format!("cannot install the probe: {error}. Set TMPDIR to a folder with room");
-            warnings.push(no_probe.insert(why).clone());
-            Vec::new()
-        });
+        let probing = Probing::of(&subject, settings, &runs, private.path());
+        let (mut notes, no_probe) = (Vec::from_iter(probing.note.clone()), probing.no_probe.clone());
+        warnings.extend(probing.warning.clone());
         let unusable = |cause| abandon(SetUpError::Socket { folder: private.path().into(), cause });
         let (sender, inputs) = mpsc::sync_channel(BACKLOG);
         let received = sender.clone();
-        let probes = Probes::listen(&probe_socket, move |what| _ = received.send(LoopInput::Probe(what)))
-            .map_err(unusable)?;
+        let probes = Probes::listen(&probing.socket(), probing.uid(), move |what| {
+            _ = received.send(LoopInput::Probe(what));
+        })
+        .map_err(unusable)?;
+        probing.entry.iter().try_for_each(EntryFolder::hand_over).map_err(unusable)?;
         let source = Arc::new(RecorderSource { feed: OnceLock::new(), probes, inputs: sender, no_probe });
 
-        let logger = (streams == Streams::Logged).then(|| Logger::start(&run)).transpose();
+        let logger = (streams == Some(Streams::Logged)).then(|| Logger::start(&run)).transpose();
         let (logger, pipes) = logger.map_err(|error| abandon(SetUpError::Logger(error)))?.unzip();
         let session = Arc::new(TrackerSession::new(&own, vec![Box::new(Arc::clone(&source))]));
         session.record_to(sink);
@@ -181,18 +168,18 @@ impl Recorder {
         session.begin().map_err(|error| abandon(SetUpError::Session(error)))?;
         // Last, so that Ctrl-C still ends a set-up that hangs.
         let signals = CaughtSignals::catch().map_err(|error| abandon(SetUpError::Signals(error)))?;
-        let kernel = KernelMonitor::begin(run.recorder_pid);
-        notes.extend(kernel.counters.kills_whole_group.then(|| {
+        let kernel = KernelMonitor::begin(running.unwrap_or(run.recorder_pid));
+        notes.extend((kernel.counters.kills_whole_group && running.is_none()).then(|| {
             format!(
                 "memory.oom.group is set, so running out of memory will kill the recorder along with the job. \
                  Afterwards, run: stormlog-tui report {}",
                 run.handle()
             )
         }));
-        let output = match streams {
+        let output = streams.and_then(|streams| match streams {
             Streams::Logged => Some(OutputFile { path: run.output(), start: 0 }),
             Streams::Inherited => OutputFile::of_standard_error(),
-        };
+        });
         let recorder = Self {
             signals,
             kernel,
@@ -203,10 +190,10 @@ impl Recorder {
             run,
             notes,
             settings: own,
-            words,
+            subject,
             runs,
-            private,
-            variables,
+            _private: private,
+            probing,
             source,
             inputs,
             logger,
@@ -223,24 +210,34 @@ impl Recorder {
         self.session.warn(&format!("set-up: {warning}"), Some(warning));
     }
 
-    pub fn start(&mut self) -> Result<Child, Unstartable> {
+    /// What tells the recorder to leave a job that goes on.
+    pub fn leaver(&self) -> impl Fn() + Send + use<> {
         let inputs = self.source.inputs.clone();
-        let job = match self.pipes.take() {
-            Some(pipes) => {
-                launch::start_logged(&self.words, &self.variables, &pipes, &self.signals, move || {
-                    _ = inputs.send(LoopInput::Leave);
-                })
+        move || _ = inputs.send(LoopInput::Leave)
+    }
+
+    pub fn start(&mut self) -> Result<Job, Unstartable> {
+        let (leave, inputs, variables) = (self.leaver(), self.source.inputs.clone(), &self.probing.variables);
+        let as_job = |child: Child| (child.id(), Job::Child(Mutex::new(child)));
+        let job = match (&self.subject, self.pipes.take()) {
+            (Subject::Running(job), _) => {
+                self.signals.on_first(leave);
+                Ok((job.identity.pid, Job::Running(job.identity)))
             }
-            None => launch::start_headless(&self.words, &self.variables, &self.signals, move |signal| {
-                _ = inputs.try_send(LoopInput::Signal(signal));
-            }),
+            (Subject::Command(words, _), Some(pipes)) => {
+                launch::start_logged(words, variables, &pipes, &self.signals, leave).map(as_job)
+            }
+            (Subject::Command(words, _), None) => {
+                let on_signal = move |signal| _ = inputs.try_send(LoopInput::Signal(signal));
+                launch::start_headless(words, variables, &self.signals, on_signal).map(as_job)
+            }
         };
-        let job = job.inspect_err(|_| {
+        let (pid, job) = job.inspect_err(|_| {
             self.logger.take().into_iter().for_each(Logger::finish);
             self.abandon();
         })?;
-        tracing::info!(pid = job.id(), command = ?self.run.command, sink = ?self.run.sink(), "the job started");
-        (self.run.job_pid, self.run.warnings) = (job.id(), self.session.warnings());
+        tracing::info!(pid, command = ?self.run.command, sink = ?self.run.sink(), "the job started");
+        (self.run.job_pid, self.run.warnings) = (pid, self.session.warnings());
         if let Err(error) = self.run.save() {
             let folder = self.run.folder.display();
             self.warn(format!("cannot write to {folder}: {error}; `attach` will not find this run"));
@@ -256,19 +253,19 @@ impl Recorder {
 
     /// Records until the job ends or the recorder must leave, and gives the run as it then stands.
     /// `tell` gets each new warning.
-    pub fn record(self, job: Child, tell: &dyn Fn(&str)) -> Run {
+    pub fn record(self, job: Job, tell: &dyn Fn(&str)) -> Run {
         let tell = &|warning: &str| {
             tracing::warn!("{}", crate::model::text::clean(warning));
             tell(warning);
         };
         let disk = self.disk.clone();
-        let (run, job) = (self.run.clone(), Arc::new(Mutex::new(job)));
+        let (run, job) = (self.run.clone(), Arc::new(job));
         // A fault of ours, or a limit on threads, must not cost the job its exit status.
         let run = catch_unwind(AssertUnwindSafe(|| self.record_to_the_end(Arc::clone(&job), tell)))
             .unwrap_or_else(|_| {
                 tell("the recorder has failed, and the job goes on");
-                let run =
-                    Run { state: wait(&job), ended: Some(Timestamp::now()), is_incomplete: true, ..run };
+                let state = if run.is_inspection { JobState::Inspected } else { job.wait() };
+                let run = Run { state, ended: Some(Timestamp::now()), is_incomplete: true, ..run };
                 run.save().ok();
                 run
             });
@@ -278,14 +275,14 @@ impl Recorder {
         run
     }
 
-    fn record_to_the_end(mut self, job: Arc<Mutex<Child>>, tell: &dyn Fn(&str)) -> Run {
+    fn record_to_the_end(mut self, job: Arc<Job>, tell: &dyn Fn(&str)) -> Run {
         self.settings.pid = Some(self.run.job_pid);
         // Before the job is reaped, so that its pid cannot be another's.
         let sampler = self.source.start_sampler(&self.settings, None);
         let is_headless = self.logger.is_none();
         let (ended, logger) = (self.source.inputs.clone(), self.logger);
         let waiter = std::thread::spawn(move || {
-            let state = wait(&job);
+            let state = job.wait();
             logger.into_iter().for_each(Logger::finish);
             ended.send(LoopInput::Ended(state.clone())).ok();
             state
@@ -297,9 +294,13 @@ impl Recorder {
 
         let bundles = Bundles::new(
             BundleFolder::new(&self.settings, self.run.folder.join("oom")),
-            self.private.path().into(),
+            self.probing.folder.clone(),
         );
-        let target = Target::Spawned { pid: self.run.job_pid, output: self.output };
+        let (pid, output) = (self.run.job_pid, self.output);
+        let target =
+            if self.run.is_inspection { Target::Inspected { pid } } else { Target::Spawned { pid, output } };
+        let entering =
+            self.probing.entry.map(|folder| Entering::start(pid, folder, Arc::clone(&self.source)));
         let failures = Failures::new(target, self.kernel, bundles, self.disk.clone(), self.settings.interval);
         let context = RunContext {
             run: &self.run,
@@ -315,9 +316,12 @@ impl Recorder {
         // What has been recorded is closed in good order even after a fault.
         let outcome = catch_unwind(AssertUnwindSafe(move || event_loop.run(&inputs)));
         sampler.iter().for_each(Feed::close);
+        entering.into_iter().for_each(Entering::leave);
         let (state, ended) = match outcome {
+            Ok(LoopEnd::JobEnded(state)) => (state, Some(Timestamp::now())),
+            _ if self.run.is_inspection => (JobState::Inspected, Some(Timestamp::now())),
             Ok(LoopEnd::Left) => (JobState::Lost, None),
-            _ => (waiter.join().unwrap_or(JobState::Lost), Some(Timestamp::now())),
+            Err(_) => (waiter.join().unwrap_or(JobState::Lost), Some(Timestamp::now())),
         };
 
         self.session.review();
@@ -346,9 +350,4 @@ impl Recorder {
         }
         run
     }
-}
-
-/// A second caller gets the same answer.
-fn wait(job: &Mutex<Child>) -> JobState {
-    job.lock().wait().map_or(JobState::Lost, JobState::from)
 }

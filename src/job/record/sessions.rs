@@ -207,6 +207,12 @@ impl JobSessions {
         }
     }
 
+    pub fn bye_to_all(&mut self, time: Timestamp) {
+        for link in self.processes.keys().copied().collect::<Vec<_>>() {
+            self.bye(link, time);
+        }
+    }
+
     /// Notes that the connection has closed. The session stays open for a failure found later.
     pub fn disconnected(&mut self, link: Link) {
         if let Some(process) = self.processes.get_mut(&link) {

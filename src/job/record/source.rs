@@ -25,6 +25,8 @@ pub enum LoopInput {
     Sites(Vec<CallSite>),
     /// The recorder got this, and has passed it on.
     Signal(Signal),
+    /// Why a process of an inspected job has no probe, or that this no longer holds.
+    Entry(u32, Option<String>),
     Ended(JobState),
     /// The recorder has been told to stop, and the job may go on.
     Leave,

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use crate::collect::process::own_slurm_task;
 use crate::config::Settings;
 use crate::job::folder::{Run, RunError, Runs};
 use crate::job::socket::temporary_folders;
+use crate::model::SlurmJob;
 use crate::output::Recording;
 use crate::output::sink::{self, SinkError};
 
@@ -34,7 +34,12 @@ pub struct RunStorage {
 impl RunStorage {
     /// A job must not fail because a compute node's home is read-only or full, or its sink in use.
     /// The error is that of the user's own folder.
-    pub fn find(settings: &Settings, command: &str, private: &Path) -> Result<Self, StorageError> {
+    pub fn find(
+        settings: &Settings,
+        command: &str,
+        private: &Path,
+        slurm: Option<&SlurmJob>,
+    ) -> Result<Self, StorageError> {
         let open =
             |folder: &Path| sink::open(folder, settings.sink_max, &crate::source::local_session(settings));
         let (mut shared, refusal) = match settings.sink.as_deref().map(open).transpose() {
@@ -43,9 +48,7 @@ impl RunStorage {
         };
         let mut within = |runs: Runs| {
             let unusable = |cause| StorageError::Folder { runs: runs.0.clone(), cause };
-            let mut run = runs
-                .create(command.to_owned(), private, own_slurm_task().map(|task| task.job))
-                .map_err(unusable)?;
+            let mut run = runs.create(command.to_owned(), private, slurm.cloned()).map_err(unusable)?;
             run.shared_sink = shared.as_ref().and_then(|sink| std::path::absolute(sink.name()).ok());
             let sink = run.check_room().map_err(unusable).and_then(|()| {
                 let sink = shared.take().map_or_else(|| open(&run.sink()), Ok);

@@ -8,12 +8,14 @@ pub enum Target {
     Spawned { pid: u32, output: Option<OutputFile> },
     /// A process given with `--pid`. Its parent may collect its status before we see it.
     Attached { pid: u32 },
+    /// The same with `inspect`, where its probe can tell more.
+    Inspected { pid: u32 },
 }
 
 impl Target {
     pub fn pid(&self) -> u32 {
         match self {
-            Self::Spawned { pid, .. } | Self::Attached { pid } => *pid,
+            Self::Spawned { pid, .. } | Self::Attached { pid } | Self::Inspected { pid } => *pid,
         }
     }
 }

@@ -123,7 +123,9 @@ fn state_of_job(canvas: &Canvas, verdict: Verdict) -> Option<Line<'static>> {
             format!("press {output}, then Enter, to answer it"),
         ),
         _ if !job.is_alone || verdict != Verdict::Clear => return None,
-        JobState::Running | JobState::Lost | JobState::Exited(0) => return None,
+        JobState::Running | JobState::Lost | JobState::Inspected | JobState::Ended | JobState::Exited(0) => {
+            return None;
+        }
         state => {
             let verb = if matches!(state, JobState::Signalled(_)) { "was " } else { "" };
             (
