@@ -55,16 +55,29 @@ class Result:
         return not self.truth["leaks"] and (self.flagged_at is not None or bool(self.at_end))
 
 
-def record(bench: Bench, name: str, seconds: int) -> Path:
+def inspect(bench: Bench, job: list[str], after: int, sink: Path, **options: Any) -> None:
+    with subprocess.Popen(job, **options) as running:
+        time.sleep(after)
+        command = [str(bench.binary), "inspect", str(running.pid), "--yes", "--sink", str(sink)]
+        subprocess.run(command, check=True, **options)
+    assert running.returncode == 0
+
+
+def record(bench: Bench, name: str, seconds: int, enter_after: int | None) -> Path:
     """The job's sink. It is recorded once."""
-    sink, unfinished = (bench.scratch / f"{name}-{seconds}{end}" for end in ("", ".part"))
+    stem = f"{name}-{seconds}" + ("" if enter_after is None else f"-inspected-{enter_after}")
+    sink, unfinished = (bench.scratch / f"{stem}{end}" for end in ("", ".part"))
     if not sink.exists():
         shutil.rmtree(unfinished, ignore_errors=True)
         job = [sys.executable, str(JOBS / f"{name}.py"), "--seconds", str(seconds)]
         command = [str(bench.binary), "run", "--headless", "--sink", str(unfinished), "--", *job]
         with open(f"{sink}.log", "w") as log:
             env = {**os.environ, **bench.env}
-            subprocess.run(command, cwd=bench.scratch, env=env, stdout=log, stderr=log, check=True)
+            options: dict[str, Any] = dict(cwd=bench.scratch, env=env, stdout=log, stderr=log)
+            if enter_after is None:
+                subprocess.run(command, check=True, **options)
+            else:
+                inspect(bench, job, enter_after, unfinished, **options)
         unfinished.rename(sink)
     return sink
 
@@ -98,8 +111,8 @@ def moments(bench: Bench, sink: Path, every: int) -> Iterator[tuple[int, list[Fi
             yield (until - times[0]) // SECOND, risks(bench, Path(file.name))
 
 
-def examine(bench: Bench, name: str, seconds: int, every: int) -> Result:
-    sink = record(bench, name, seconds)
+def examine(bench: Bench, name: str, seconds: int, every: int, enter_after: int | None) -> Result:
+    sink = record(bench, name, seconds, enter_after)
     flagged = [(second, found) for second, found in moments(bench, sink, every) if found]
     leaks = [it for _, found in flagged for it in reversed(found) if it["kind"] == "leak"]
     first = flagged[0][0] if flagged else None
@@ -143,6 +156,7 @@ def main() -> int:
     parser.add_argument("--scratch", type=Path, help="keeps the recordings, and reuses those there")
     parser.add_argument("--every", type=int, default=1, help="seconds between replayed moments")
     parser.add_argument("--at-once", type=int, default=3, help="jobs to run at a time")
+    parser.add_argument("--inspect", type=int, metavar="AFTER", help="start alone, and enter later")
     args = parser.parse_args()
     names = [name for name in args.names or TRUTH if args.set in (None, TRUTH[name]["set"])]
     runs = [(name, seconds) for seconds in args.seconds for name in names]
@@ -153,7 +167,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(args.at_once) as pool:
         bench = Bench(args.binary.resolve(), (args.scratch or Path(folder)).resolve())
         bench.scratch.mkdir(parents=True, exist_ok=True)
-        for result in pool.map(lambda run: examine(bench, run[0], run[1], args.every), runs):
+        for result in pool.map(lambda run: examine(bench, *run, args.every, args.inspect), runs):
             results.append(result)
             print(row(result), flush=True)
     for key in sorted({(it.truth["set"], it.seconds) for it in results}):
@@ -161,6 +175,8 @@ def main() -> int:
         print(f"\nThe {key[0]} set, {key[1]} s: {score(chosen)}")
     long_leaks = [it for it in results if it.truth["leaks"] and it.seconds >= LONG_ENOUGH]
     missed = [it for it in long_leaks if not it.leak]
+    if args.inspect is not None:
+        missed = [it for it in results if it.truth["holder"] and not it.has_holder]
     return int(bool(missed) or any(it.is_false_alarm for it in results))
 
 

@@ -19,6 +19,7 @@ BENCHMARKS = [
     "sweep",
     "probe",
     "census",
+    "entering",
     "batch",
     "steps",
     "leaks",

@@ -10,7 +10,7 @@ import os
 import sys
 from _frozen_importlib import BuiltinImporter, module_from_spec
 from _frozen_importlib_external import PathFinder
-from time import sleep
+from time import monotonic, sleep
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -75,9 +75,13 @@ def load(folder: str) -> "Any":
         if os.fstat(source.fileno()).st_uid not in (0, os.geteuid()):
             raise PermissionError(file)
         pieces = source.read().split(b"\n\n\n")
+    began = monotonic()
     for piece in pieces:
         exec(compile(piece, file, "exec", LAZY_ANNOTATIONS), vars(module))
-        sleep(0.0002)
+        # Not after each, since a busy job can be slow to give the GIL back.
+        if monotonic() > began + 0.003:
+            sleep(0.0002)
+            began = monotonic()
     shared = type(sys)(SHARED)
     vars(shared)["probe"] = module._Probe(standard_module)
     sys.modules.setdefault(MODULE, module)

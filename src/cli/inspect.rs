@@ -74,8 +74,9 @@ fn inspect(matches: &ArgMatches, settings: &Settings) -> anyhow::Result<Exit> {
     let inspection = Inspection::start(std::env::args_os().skip(2))?;
     let (run, shown) = (inspection.run.clone(), attach::watch(&inspection.run, settings).1);
     drop(inspection);
+    let run = run.refreshed();
     run.warnings.iter().for_each(|warning| print::note(warning));
-    tell_the_end(&run.refreshed());
+    tell_the_end(&run);
     shown.map(|()| Exit::Done)
 }
 

@@ -83,7 +83,7 @@ def test_each_python_is_entered_and_left(binary, library, python, kind, wait_for
         assert job.is_as_before()
 
 
-@pytest.mark.parametrize("version", ["3.10", "3.15"])
+@pytest.mark.parametrize("version", ["3.10", "3.14"])
 def test_so_is_a_shared_libpython(binary, library, version, wait_for):
     home = ROOT / f"target/python-{version}"
     Path("main.c").write_text(

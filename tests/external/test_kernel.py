@@ -120,6 +120,22 @@ def test_a_job_that_the_kernel_kills_at_its_cgroups_limit_ran_out_of_host_memory
     assert case.last_sample == ("host", near(LIMIT, 12), LIMIT, "cgroup")
 
 
+@cases("v2-inspect")
+def test_a_kill_during_an_inspection_is_an_oom(case):
+    assert list(case.victims) == [int(case.text("pid"))]
+    (log,) = case.folder.glob("state/*/runs/*/recorder.log")
+    assert "a pending call was added" in log.read_text()
+    assert (case.exit_status, case.oom["cause"], case.is_risk) == (137, "host", True)
+    assert case.last_sample == ("host", near(LIMIT, 12), LIMIT, "cgroup")
+
+
+@cases("v2-yama")
+def test_yama_is_named_where_it_keeps_inspect_out(case):
+    assert "ptrace_scope is 1, so only root may debug it; use sudo" in case.text("said_1")
+    assert "ptrace_scope is 3, so nobody may debug it" in case.text("said_3")
+    assert case.exit_status == 0 and case.tree["peak_allocated"] > 20 * MIB
+
+
 @cases("v2-worker", "v2-worker_slow", "v2-respawn", "v1-worker")
 def test_the_last_sample_is_from_before_a_worker_was_killed(case):
     assert list(case.victims) == [int(case.text("worker"))]

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import signal
 import tempfile
 import time
@@ -180,7 +181,7 @@ def test_an_array_has_a_row_for_each_task_by_the_name_that_squeue_shows(slurm):
             shown.send("\x1b")
             assert_shows(shown, "4 jobs: 2 completed")
             shown.send("k\r")
-            assert_shows(shown, rf"job {names[0]}[\s\S]*No memory risk found[\s\S]*job RAM")
+            assert_shows(shown, rf"job {names[0]}[\s\S]*No memory risk[\s\S]*job RAM")
 
 
 def test_of_a_large_array_the_worst_jobs_are_read_and_any_other_can_be_opened(slurm):
@@ -292,8 +293,16 @@ def test_a_leak_toward_the_limit_is_told_in_time_and_its_kill_is_an_oom(slurm, s
     assert (slurm.folder / "warned").stat().st_mtime - began < (ended - began) * 2 / 3
 
     # From the recording alone, and then with Slurm's word.
-    for env, is_certain in [({"PATH": ""}, False), ({}, True), ({"PATH": ""}, True)]:
-        report = slurm.report(f"job:{job}", **env)
+    # Another test's `runs` may have stored that word already, though not in the sink.
+    (sink,) = slurm.folder.glob(f"state/*/runs/*-job{job}-*/sink")
+    copy, name = shutil.copytree(sink, Path("copy").resolve()), f"job:{job}"
+    no_slurm = {"PATH": ""}
+    for word, env, is_certain in [
+        (copy, no_slurm, False),
+        (name, {}, True),
+        (name, no_slurm, True),
+    ]:
+        report = slurm.report(word, **env)
         row, oom = the_job(report), report["findings"][0]
         assert (row["outcome"], row["host_limit_bytes"]) == ("oom", 600 * MIB)
         assert row["suggested_host_bytes"] is None

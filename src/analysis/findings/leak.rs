@@ -195,7 +195,7 @@ fn advice(input: &RuleInput, leak: &Leak) -> Vec<String> {
         Reporter::Host if memory == Memory::Tree || leak.is_the_jobs => vec![way_to_the_holder(input)],
         Reporter::Host => lines(["The Processes view shows which process grows."]),
         Reporter::Driver => lines([
-            "Start it with `stormlog-tui run` to see whether tensors or cache grow.",
+            "Start it with `stormlog-tui run`, or `inspect` its pid, to see whether tensors or cache grow.",
             "The Processes view shows which process it is.",
         ]),
         Reporter::Shared => {
@@ -213,6 +213,9 @@ fn advice(input: &RuleInput, leak: &Leak) -> Vec<String> {
 
 fn way_to_the_holder(input: &RuleInput) -> String {
     let advice = match input.series.origin.run {
+        None if input.state.run_state == RunState::Running => {
+            "To get the holder and its line, use `stormlog-tui inspect PID`, or start it with `stormlog-tui run`."
+        }
         None => "Start it with `stormlog-tui run`, which names the holder and its line.",
         Some(_) => {
             "No census has named the holder: press `m` for the largest, or use `run --trace-allocations`."

@@ -1,6 +1,6 @@
 //! The recorder's loop: figures go to the job's sessions, and signs of trouble to its failures.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -86,8 +86,6 @@ pub struct EventLoop<'a> {
     saved_figures: Option<RunFigures>,
     /// How the job's own process ended, as seen when its probe's socket closed.
     status_seen: Option<JobState>,
-    /// Why each process of an inspected job has no probe.
-    unentered: BTreeMap<u32, String>,
 }
 
 impl<'a> EventLoop<'a> {
@@ -116,7 +114,6 @@ impl<'a> EventLoop<'a> {
             must_leave: false,
             slurm: SlurmWatch::begin(run.started).filter(|_| !run.is_inspection),
             status_seen: None,
-            unentered: BTreeMap::new(),
             early_warning: EarlyWarning::default(),
             saved_figures: None,
         }
@@ -252,13 +249,7 @@ impl<'a> EventLoop<'a> {
                     self.with_slurm(SlurmWatch::on_sigterm);
                 }
             }
-            LoopInput::Entry(pid, why) => {
-                match why {
-                    Some(why) => self.unentered.insert(pid, why),
-                    None => self.unentered.remove(&pid),
-                };
-                self.warn("entry", self.why_unentered());
-            }
+            LoopInput::Entry(pid, why) => self.notices.check_entry(pid, why, &mut self.sessions),
             LoopInput::Ended(state) => self.view.state = state,
             LoopInput::Leave => self.must_leave = true,
         }
@@ -489,7 +480,7 @@ impl<'a> EventLoop<'a> {
                 if cfg!(target_os = "macos") { " (set STORMLOG_PROBE_MPS=1 to sample Metal)" } else { "" };
             Some(format!("Probe connected; no accelerator in use yet{metal}"))
         } else if self.context.run.is_inspection {
-            source.no_probe.clone().or(self.why_unentered())
+            source.no_probe.clone().or(self.notices.why_unentered())
         } else if self.sessions.is_awaiting_probe() && now > self.began + NO_PROBE_AFTER {
             self.tell_once(NO_PROBE);
             Some(NO_PROBE.to_owned())
@@ -501,11 +492,6 @@ impl<'a> EventLoop<'a> {
             self.sessions.out.push(Update::Job(self.view.clone()));
         }
         self.tell_warnings();
-    }
-
-    fn why_unentered(&self) -> Option<String> {
-        let (first, more) = (self.unentered.values().next()?, self.unentered.len() - 1);
-        Some(if more == 0 { first.clone() } else { format!("{first} (and {more} more)") })
     }
 
     fn tell_warnings(&mut self) {

@@ -21,6 +21,8 @@ pub struct Notices {
     /// For each process: how many messages it dropped, and why only the driver's figures are shown.
     dropped: BTreeMap<Link, u64>,
     driver_only: BTreeMap<Link, String>,
+    /// By pid: why a process of an inspected job has no probe.
+    unentered: BTreeMap<u32, String>,
     /// When the recorder last went on after being stopped.
     stall_ended: Option<Duration>,
     last_ran: Option<Duration>,
@@ -29,6 +31,22 @@ pub struct Notices {
 impl Notices {
     pub fn why_driver_only(&self) -> Option<String> {
         self.driver_only.values().next().cloned()
+    }
+
+    pub fn why_unentered(&self) -> Option<String> {
+        let (first, more) = (self.unentered.values().next()?, self.unentered.len() - 1);
+        Some(if more == 0 { first.clone() } else { format!("{first} (and {more} more)") })
+    }
+
+    pub fn check_entry(&mut self, pid: u32, why: Option<String>, sessions: &mut JobSessions) {
+        let had = self.why_unentered();
+        match why {
+            Some(why) => self.unentered.insert(pid, why),
+            None => self.unentered.remove(&pid),
+        };
+        if had != self.why_unentered() {
+            write(sessions, "entry", self.why_unentered());
+        }
     }
 
     pub fn refused(most: usize, sessions: &mut JobSessions) {

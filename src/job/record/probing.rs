@@ -53,7 +53,8 @@ impl Probing {
         match inject(runs.0.parent().unwrap_or(&runs.0)).or_else(|_| inject(&self.folder)) {
             Ok(variables) => Self { variables, no_probe: self.note.clone(), ..self },
             Err(error) => {
-                self.without(format!("cannot install the probe: {error}. Set TMPDIR to a folder with room"))
+                let why = format!("cannot install the probe: {error}. Set TMPDIR to a folder with room");
+                Self { no_probe: Some(why.clone()), warning: Some(why), ..self }
             }
         }
     }
@@ -63,12 +64,11 @@ impl Probing {
         match job.pythons.as_ref().map(|pythons| EntryFolder::for_process(pythons[0], &self.folder, settings))
         {
             Ok(Ok(entry)) => Self { folder: entry.path.clone(), entry: Some(entry), ..self },
-            Ok(Err(error)) => self.without(format!("cannot put the probe in the /tmp of pid {pid}: {error}")),
-            Err(why) => self.without(format!("cannot enter pid {pid}: {why}")),
+            Ok(Err(error)) => Self {
+                no_probe: Some(format!("cannot put the probe in the /tmp of pid {pid}: {error}")),
+                ..self
+            },
+            Err(why) => Self { no_probe: Some(format!("cannot enter pid {pid}: {why}")), ..self },
         }
-    }
-
-    fn without(self, why: String) -> Self {
-        Self { no_probe: Some(why.clone()), warning: Some(why), ..self }
     }
 }

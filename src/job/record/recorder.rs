@@ -222,6 +222,7 @@ impl Recorder {
         let job = match (&self.subject, self.pipes.take()) {
             (Subject::Running(job), _) => {
                 self.signals.on_first(leave);
+                inputs.send(LoopInput::Entry(job.identity.pid, self.source.no_probe.clone())).ok();
                 Ok((job.identity.pid, Job::Running(job.identity)))
             }
             (Subject::Command(words, _), Some(pipes)) => {

@@ -93,18 +93,16 @@ impl Rights {
     }
 
     fn refusal(self) -> EntryError {
+        let is_allowed =
+            self.has_capability || self.uid == self.own_uid && self.yama == 0 && self.files_uid == self.uid;
         match self {
             Self { yama: 3, .. } => EntryError::YamaForAll,
-            Self { tracer: 1.., .. } if self.has_capability || self.uid == self.own_uid && self.yama == 0 => {
-                EntryError::Traced(self.tracer)
-            }
-            // Nothing below binds one who has it.
-            _ if self.has_capability => EntryError::Forbidden,
-            Self { own_uid: 0, .. } => EntryError::NoCapability,
+            Self { tracer: 1.., .. } if is_allowed => EntryError::Traced(self.tracer),
+            Self { own_uid: 0, has_capability: false, .. } => EntryError::NoCapability,
+            _ if is_allowed => EntryError::Forbidden,
             _ if self.uid != self.own_uid => EntryError::OtherUser(self.uid),
             Self { yama: 1.., .. } => EntryError::Yama(self.yama),
-            _ if self.files_uid != self.uid => EntryError::NotDumpable,
-            _ => EntryError::Forbidden,
+            _ => EntryError::NotDumpable,
         }
     }
 }

@@ -136,7 +136,7 @@ fn memory(canvas: &Canvas, series: &Series, entries: &mut FigureLines, room: u16
         if !series.origin.device.is_host() {
             entries.add(8, "allocated", Line::styled(UNKNOWN, theme.muted));
             if series.origin.run.is_none() {
-                entries.note(8, "  needs stormlog-tui run", room);
+                entries.note(8, "  needs run or inspect", room);
             }
         }
     }

@@ -360,7 +360,9 @@ while time.monotonic() < end:
     sys.settrace(tracer)
     try:
         signal.setitimer(signal.ITIMER_REAL, 0.02 + len(kept) % 7 / 100)
-        while True: work()
+        # On one line, Python 3.12 lets an error of any tracer pass the handler.
+        while True:
+            work()
     except KeyboardInterrupt: interrupted += 1
     time.sleep(len(kept) % 4 / 10)
 assert interrupted == len(kept)");

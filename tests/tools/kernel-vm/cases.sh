@@ -107,6 +107,29 @@ case_slurm() {
     kill $(cat "$steps/step_1/cgroup.procs")
 }
 
+case_inspect() {
+    inside "$group" $JOB leak 6 0.5 &
+    await pid
+    stormlog-tui inspect "$(cat pid)" --yes --sink sink
+    wait $!
+    echo $? >exit
+}
+
+# A scope of 3 cannot be undone, so this sorts last.
+case_yama() {
+    as_user='import os, sys; os.setuid(1000); os.execvp(sys.argv[1], sys.argv[1:])'
+    chmod -R a+rwX . /tmp
+    python3 -c "$as_user" $JOB hold 20 &
+    await waiting
+    for scope in 1 3; do
+        echo $scope >/proc/sys/kernel/yama/ptrace_scope
+        python3 -c "$as_user" stormlog-tui inspect "$(cat pid)" --yes --duration 2 --sink sink 2>said_$scope
+    done
+    echo >measured
+    wait $!
+    echo $? >exit
+}
+
 case_pid() {
     inside "$group" $JOB leak 6 0.5 &
     await pid
