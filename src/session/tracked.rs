@@ -166,8 +166,11 @@ impl Tracked {
                 count(events, "event")
             )
         });
+        // A run's warning can come both from its recorder and from its recording.
+        let mut seen = std::collections::HashSet::new();
         self.notes
             .values()
+            .filter(|note| seen.insert(*note))
             .cloned()
             .chain(failed)
             .chain(skipped)

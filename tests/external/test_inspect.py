@@ -70,7 +70,7 @@ def test_a_training_job_gets_its_figures_its_holder_and_its_post_mortem(cuda, bi
         assert (first["state"], first["exit_status"], first["inspected"]) == ("ended", None, True)
         (breakdown,) = report(binary, first["id"])["breakdown"]
         weights = 4 * (2 * 512 * 2048 + 2048 + 512)
-        assert breakdown["parameters_bytes"] == breakdown["gradients_bytes"] == weights
+        assert breakdown["parameter_bytes"] == breakdown["gradient_bytes"] == weights
         assert breakdown["optimizer_bytes"] == 2 * weights
         Path("check").touch()
         assert job.stdout.readline() == "True\n"
@@ -83,7 +83,8 @@ def test_a_training_job_gets_its_figures_its_holder_and_its_post_mortem(cuda, bi
         assert job.wait() == 1
     (oom,) = findings(binary, "oom")
     assert (oom["cause"], oom["site"]["file"][-6:]) == ("device", "job.py")
-    assert "ran out of memory on cuda:0" in recorder.said[0] and oom["step"] is None
+    assert "ran out of memory on cuda:0" in recorder.said[0]
+    assert "steps are counted from the start of the inspection" in recorder.said[0]
     assert list(Path(runs(binary)[-1]["folder"], "oom").iterdir())
     gate = subprocess.run([binary, "compare", "--check", first["id"], runs(binary)[-1]["id"]])
     assert gate.returncode == 2

@@ -74,8 +74,6 @@ class _Phases:
         self.failed_part: tuple[object, str | None] = (None, None)
         self.groups = 0
         self.has_begun = False
-        # Or else the steps that it has counted are not the job's own numbers.
-        self.saw_start = True
         # One reading serves all the marks of one moment.
         self.shared_reading: Json | None = None
 
@@ -88,7 +86,7 @@ class _Phases:
 
     def place(self, path: list[str] | None = None, error: Any = None) -> Json:
         """Where the job is, for the report of an error."""
-        steps = (self.steps + 1, self.steps + 1) if self.has_begun and self.saw_start else None
+        steps = (self.steps + 1, self.steps + 1) if self.has_begun else None
         where, part = self.failed_part
         part = part if error is not None and where == _raised_where(error) else self.part
         if part is None and error is not None and self.has_begun:

@@ -153,7 +153,6 @@ class _Probe:
         self.send = self.connection.send
         self.devices = _Devices(self.send)
         self.phases = _Phases(self.send, self.read_on_job_thread)
-        self.phases.saw_start = not self.is_inspecting
         tools = self.census_tools if self.wants_census else None
         self.census = tools and _Census(tools, self.send, self.devices, is_fork)
         if self.census:

@@ -368,7 +368,10 @@ impl<'a> EventLoop<'a> {
                 }
             }
             MessageBody::Breakdown { key, facts } => self.sessions.note_training(link, time, &key, *facts),
-            MessageBody::Stall(stall) => self.sessions.note_stall(link, time, *stall),
+            MessageBody::Stall(stall) => {
+                self.explain_steps();
+                self.sessions.note_stall(link, time, *stall);
+            }
             MessageBody::Health { key, error } => {
                 let topic = format!("probe {}", &key[..key.floor_char_boundary(32)]);
                 self.warn(&topic, error.map(|error| format!("in the job, {key} fails: {error}")));
@@ -395,6 +398,9 @@ impl<'a> EventLoop<'a> {
 
     fn record(&mut self, reports: Vec<FailureReport>) {
         for report in reports {
+            if report.failure.phase.is_some() {
+                self.explain_steps();
+            }
             let failure = &report.failure;
             let named = || Figures::read(&failure.exception.as_ref()?.message).device;
             // A worker with no probe belongs to its parent.
@@ -408,6 +414,13 @@ impl<'a> EventLoop<'a> {
             self.sessions.write(event);
             self.sessions.out.push(warning);
             self.notices.note_wait(Now::read().steady);
+        }
+    }
+
+    /// For a finding that will name a step.
+    fn explain_steps(&mut self) {
+        if self.context.run.is_inspection {
+            self.notices.steps_are_relative(&mut self.sessions);
         }
     }
 
@@ -480,7 +493,8 @@ impl<'a> EventLoop<'a> {
                 if cfg!(target_os = "macos") { " (set STORMLOG_PROBE_MPS=1 to sample Metal)" } else { "" };
             Some(format!("Probe connected; no accelerator in use yet{metal}"))
         } else if self.context.run.is_inspection {
-            source.no_probe.clone().or(self.notices.why_unentered())
+            // A warning tells why.
+            None
         } else if self.sessions.is_awaiting_probe() && now > self.began + NO_PROBE_AFTER {
             self.tell_once(NO_PROBE);
             Some(NO_PROBE.to_owned())

@@ -26,6 +26,7 @@ pub struct Notices {
     /// When the recorder last went on after being stopped.
     stall_ended: Option<Duration>,
     last_ran: Option<Duration>,
+    has_explained_steps: bool,
 }
 
 impl Notices {
@@ -33,7 +34,7 @@ impl Notices {
         self.driver_only.values().next().cloned()
     }
 
-    pub fn why_unentered(&self) -> Option<String> {
+    fn why_unentered(&self) -> Option<String> {
         let (first, more) = (self.unentered.values().next()?, self.unentered.len() - 1);
         Some(if more == 0 { first.clone() } else { format!("{first} (and {more} more)") })
     }
@@ -46,6 +47,12 @@ impl Notices {
         };
         if had != self.why_unentered() {
             write(sessions, "entry", self.why_unentered());
+        }
+    }
+
+    pub fn steps_are_relative(&mut self, sessions: &mut JobSessions) {
+        if !std::mem::replace(&mut self.has_explained_steps, true) {
+            write(sessions, "steps", Some("steps are counted from the start of the inspection".to_owned()));
         }
     }
 

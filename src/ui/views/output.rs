@@ -38,7 +38,7 @@ fn draw(canvas: &mut Canvas, mut area: Rect) {
             canvas,
             inner,
             "No output",
-            &["What the job prints appears here. Under --headless it keeps its own streams."],
+            &["What the job prints appears here. Under --headless or inspect it keeps its own streams."],
         );
     }
     (canvas.hits.page, canvas.hits.scrollable) = (inner.height.into(), lines.len() - 1);
