@@ -167,7 +167,8 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(args.at_once) as pool:
         bench = Bench(args.binary.resolve(), (args.scratch or Path(folder)).resolve())
         bench.scratch.mkdir(parents=True, exist_ok=True)
-        for result in pool.map(lambda run: examine(bench, *run, args.every, args.inspect), runs):
+        options = (args.every, args.inspect)
+        for result in pool.map(lambda run: examine(bench, run[0], run[1], *options), runs):
             results.append(result)
             print(row(result), flush=True)
     for key in sorted({(it.truth["set"], it.seconds) for it in results}):

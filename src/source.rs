@@ -68,13 +68,12 @@ pub struct Snapshot {
 }
 
 /// Why a cleanup reaches nothing where there is no job.
-pub const NO_JOB: &str =
-    "nothing to clean up from here: start the job with `stormlog-tui run`, or pass --on-cleanup COMMAND";
+pub const NO_JOB: &str = "nothing to clean up from here: start the job with `stormlog-tui run`, `inspect` it, or pass --on-cleanup COMMAND";
 
 /// Why a command did not reach a job, or failed there.
 #[derive(Debug, thiserror::Error)]
 pub enum ControlError {
-    #[error("no job is attached; start one with `stormlog-tui run -- python train.py`")]
+    #[error("no job is attached; start one with `stormlog-tui run -- python train.py`, or `inspect` one")]
     NoJob,
     #[error("the job takes no input")]
     NoInput,

@@ -1,7 +1,6 @@
 """Starts stormlog-tui's probe in a job that is already running. `inspect` adds the last line.
 
-The job's main thread runs this between two of its own instructions, so all that takes time is left
-to another thread.
+It runs on a thread of its own, beside the job.
 """
 
 import _signal  # type: ignore[import-not-found]
@@ -22,41 +21,10 @@ LAZY_ANNOTATIONS = 0x1000000
 
 
 def begin(folder: str, interval: float, wants_census: bool) -> None:
-    try:
-        why_not = refusal()
-        if why_not:
-            return tell(folder, why_not)
-        # It takes the thread that first imports it for the main one.
-        __import__("threading")
-        allowed = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
-        try:
-            _thread.start_new_thread(start, (folder, interval, wants_census, allowed))
-        finally:
-            _signal.pthread_sigmask(_signal.SIG_SETMASK, allowed)
-    except (RuntimeError, MemoryError, ImportError) as error:
-        tell(folder, f"the probe cannot start: {error!r}")
-
-
-def refusal() -> str:
-    if type(_thread.start_new_thread) is not type(len):
-        return "gevent or eventlet has replaced its threads; start it under `stormlog-tui run`"
-    try:
-        _signal.signal(0, _signal.SIG_DFL)
-    except ValueError as error:
-        if "main thread" in str(error):
-            return "its main thread is in a subinterpreter; start it under `stormlog-tui run`"
-    return ""
-
-
-def tell(folder: str, why_not: str) -> None:
-    try:
-        with open(f"{folder}/{os.getpid()}.refused", "wb") as file:
-            file.write(why_not.encode("utf-8", "replace"))
-    except OSError:
-        return
-
-
-def start(folder: str, interval: float, wants_census: bool, mask: "set[int]") -> None:
+    if type(_thread.start_new_thread).__name__ != "builtin_function_or_method":
+        why = "gevent or eventlet has replaced its threads; start it under `stormlog-tui run`"
+        return tell(folder, why)
+    mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
     try:
         probe = vars(sys.modules.get(SHARED) or load(folder))["probe"]
         if not hasattr(probe, "inspect"):
@@ -67,23 +35,49 @@ def start(folder: str, interval: float, wants_census: bool, mask: "set[int]") ->
         tell(folder, f"the probe cannot start: {error!r}")
 
 
+def tell(folder: str, why_not: str) -> None:
+    try:
+        with open(f"{folder}/{os.getpid()}.refused", "wb") as file:
+            file.write(why_not.encode("utf-8", "replace"))
+    except OSError:
+        return
+
+
+def lock_against_forks() -> "Any":
+    """A fork would inherit our imports half done, with their locks held, and our open files."""
+    lock = _thread.allocate_lock()
+
+    def release() -> None:
+        if lock.locked():
+            lock.release()
+
+    os.register_at_fork(
+        before=lambda: lock.acquire(timeout=2), after_in_parent=release, after_in_child=release
+    )
+    return lock
+
+
 def load(folder: str) -> "Any":
     """Compiling holds the GIL, so it is done in pieces."""
     module, file = type(sys)(MODULE), f"{folder}/stormlog_probe.py"
     module.__file__ = file
-    with open(file, "rb") as source:
-        if os.fstat(source.fileno()).st_uid not in (0, os.geteuid()):
+    lock = lock_against_forks()
+    with lock, open(file, "rb") as source:
+        if os.fstat(source.fileno()).st_uid != os.geteuid():
             raise PermissionError(file)
         pieces = source.read().split(b"\n\n\n")
     began = monotonic()
     for piece in pieces:
-        exec(compile(piece, file, "exec", LAZY_ANNOTATIONS), vars(module))
+        with lock:
+            exec(compile(piece, file, "exec", LAZY_ANNOTATIONS), vars(module))
         # Not after each, since a busy job can be slow to give the GIL back.
         if monotonic() > began + 0.003:
             sleep(0.0002)
             began = monotonic()
     shared = type(sys)(SHARED)
-    vars(shared)["probe"] = module._Probe(standard_module)
+    with lock:
+        probe = vars(shared)["probe"] = module._Probe(standard_module)
+    probe.changing = lock
     sys.modules.setdefault(MODULE, module)
     return sys.modules.setdefault(SHARED, shared)
 

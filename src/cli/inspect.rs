@@ -16,6 +16,8 @@ use crate::model::text::{clean, span};
 use crate::model::{JobState, WHAT_INSPECTING_DOES, parse_duration};
 use crate::session::TrackerSession;
 
+/// With no dashboard, how long a job that cannot be entered is watched.
+const OUTSIDE_LOOK: Duration = Duration::from_secs(2);
 /// The shared flags that need a job's start.
 const ONLY_FOR_RUN: [&str; 3] = ["pid", "trace-allocations", "profile-on-stop"];
 
@@ -48,7 +50,9 @@ pub(super) const COMMAND: Command = Command {
 fn inspect(matches: &ArgMatches, settings: &Settings) -> anyhow::Result<Exit> {
     let is_typed = |flag: &&str| matches.value_source(flag) == Some(clap::parser::ValueSource::CommandLine);
     if let Some(flag) = ONLY_FOR_RUN.into_iter().find(is_typed) {
-        return Err(UsageError(format!("`inspect` takes no --{flag}")).into());
+        let way_out =
+            if flag == "pid" { "give the pid alone" } else { "start the job under `stormlog-tui run`" };
+        return Err(UsageError(format!("`inspect` takes no --{flag}\n  {way_out}")).into());
     }
     let job = RunningJob::find(matches.get_one("PID").copied().unwrap_or_default())?;
     let duration = matches.get_one::<Duration>("duration").copied();
@@ -69,6 +73,7 @@ fn inspect(matches: &ArgMatches, settings: &Settings) -> anyhow::Result<Exit> {
         anyhow::ensure!(agrees(&job, pythons.len())?, "nothing was done");
     }
     if is_headless {
+        let duration = duration.or(job.pythons.is_err().then_some(OUTSIDE_LOOK));
         return print_report(&record(job, settings, duration, false)?, settings);
     }
     let inspection = Inspection::start(std::env::args_os().skip(2))?;

@@ -8,7 +8,7 @@ use super::folder::{Run, Runs};
 use super::socket::QUICK_TIMEOUT;
 use crate::collect::process::{Stat, System, real_system};
 use crate::model::{JobState, ProcessIdentity};
-use crate::probe::entry::{EntryError, Interpreter};
+use crate::probe::entry::{self, EntryError};
 
 /// What can be learnt of a running job without touching it.
 pub struct RunningJob {
@@ -29,7 +29,7 @@ impl RunningJob {
         let stat = system.stat(pid).filter(|stat| !stat.has_ended).ok_or(NoSuchProcess(pid))?;
         let (mut pythons, mut refusal) = (Vec::new(), EntryError::NotPython);
         for (member, _) in Descendants::of(pid).now() {
-            match Interpreter::find(member) {
+            match entry::examine(member) {
                 Ok(_) => pythons.push(member),
                 Err(EntryError::NotPython | EntryError::Ended) => {}
                 Err(why) if matches!(refusal, EntryError::NotPython) => refusal = why,

@@ -9,11 +9,13 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
 use super::MODULE;
+use super::entry::Script;
 use crate::config::Settings;
 use crate::system::owned;
 
 const STARTER: &str = include_str!("../../assets/probe/inspect_start.py");
-const SCRIPT: &str = "start.py";
+const STARTER_NAME: &str = "start.py";
+const SCRIPT_NAME: &str = "enter.py";
 /// The most that is read of a process's reason for not starting the probe.
 const LONGEST_REASON: usize = 300;
 
@@ -38,8 +40,10 @@ impl EntryFolder {
         let folder = if is_shared { shared } else { within("/tmp").or_else(|_| within("/dev/shm"))? };
         let census = if settings.no_census { "False" } else { "True" };
         let inside = serde_json::Value::from(&*folder.inside);
-        let script = format!("{STARTER}\nbegin({inside}, {}, {census})\n", settings.interval.as_secs_f64());
-        for (name, text) in [("stormlog_probe.py", MODULE), (SCRIPT, &script)] {
+        let starter = format!("{STARTER}\nbegin({inside}, {}, {census})\n", settings.interval.as_secs_f64());
+        for (name, text) in
+            [("stormlog_probe.py", MODULE), (STARTER_NAME, &starter), (SCRIPT_NAME, &folder.script().line)]
+        {
             owned::create(&folder.path.join(name), |file| file.write_all(text.as_bytes()))?;
         }
         Ok(folder)
@@ -70,9 +74,31 @@ impl EntryFolder {
             && user_of(pid).is_ok_and(|uid| uid == self.uid)
     }
 
-    /// As the job sees it.
-    pub fn script(&self) -> String {
-        format!("{}/{SCRIPT}", self.inside)
+    /// What the job's main thread runs. It only starts a thread, since a signal handler that raises
+    /// meanwhile would not reach the job's own code.
+    pub fn script(&self) -> Script {
+        // No signal has the number 0, and a subinterpreter must get no thread. `threading` takes the
+        // thread that first imports it for the main one. Under gevent the starter only refuses.
+        const ON_MAIN_THREAD: &str = "\
+import _signal as s
+from _thread import start_new_thread as n
+try:s.signal(0,s.SIG_DFL)
+except ValueError as e:
+ try:
+  if'main t'not in str(e):import threading;n(exec,(c,{}))if type(n)is type(len)else exec(c,{})
+ except(RuntimeError,MemoryError,ImportError,OSError):0";
+        // A JSON string is a Python string too.
+        let quoted = |text: &str| serde_json::Value::from(text).to_string();
+        // By then we may be gone, and anyone could have made a file of that name.
+        let on_new_thread = format!(
+            "import os\ntry:\n with open({},'rb')as f:c=f.read()*(os.fstat(f.fileno()).st_uid==os.geteuid())\n\
+             except OSError:c=''\nexec(c)",
+            quoted(&format!("{}/{STARTER_NAME}", self.inside))
+        );
+        Script {
+            line: format!("exec({},{{'c':{}}})", quoted(ON_MAIN_THREAD), quoted(&on_new_thread)),
+            path: format!("{}/{SCRIPT_NAME}", self.inside),
+        }
     }
 
     /// Why a process has not started the probe. `own_pid` is the number that it knows itself by.

@@ -245,6 +245,7 @@ def test_root_enters_another_users_job_in_a_container(for_anyone, wait_for):
 def test_a_job_in_a_long_call_is_said_to_be_late_and_then_finds_nothing_of_us(binary, python):
     with script("import os\nprint('ready')\nprint(os.read(0, 9))\nprint('done')", python) as job:
         assert "has not answered" in inspect(binary, job.pid, 4.5).stderr
+        assert runs(binary)[0]["assessment"] == "unknown"
         assert job.communicate("go") == ("b'go'\ndone\n", "") and job.returncode == 0
 
 
@@ -281,6 +282,88 @@ def test_a_jobs_end_ends_the_inspection(binary, wait_for, ending, status, kinds)
     (run,) = runs(binary)
     assert run["state"] == "ended" and run["exit_status"] in (status, None)
     assert [it["kind"] for it in report(binary, run["id"])["findings"]] == kinds
+
+
+def test_another_users_killed_job_is_not_taken_for_finished(for_anyone, wait_for):
+    with script(IDLE) as job, started(
+        *NOBODY, "sh", "-c", f"echo; {for_anyone} inspect {job.pid} --duration 60"
+    ) as us:
+        assert "watching" in us.stderr.readline()
+        job.kill()
+        assert us.wait(30) == 0
+    assert (runs(for_anyone)[0]["exit_status"], runs(for_anyone)[0]["assessment"]) == (
+        None,
+        "unknown",
+    )
+
+
+def test_forks_made_while_the_probe_comes_and_goes_are_whole(binary, wait_for):
+    text = """import os, signal
+print("ready")
+while not os.path.exists("stop"):
+    if not os.fork():
+        signal.alarm(20)
+        import ctypes
+        os._exit(0)
+    assert os.wait()[1] == 0
+"""
+    with script(text) as job:
+        with inspecting(binary, job.pid):
+            wait_for("the probe", lambda: has_probe(job.pid))
+        Path("stop").touch()
+        assert job.communicate(timeout=60) == ("", "") and job.returncode == 0
+
+
+def test_a_job_that_starts_python_anew_is_entered_again(binary, wait_for):
+    Path("idle.py").write_text(IDLE)
+    text = """import os, sys, time
+print("ready")
+while not os.path.exists("again"): time.sleep(0.05)
+os.execv(sys.executable, [sys.executable, "-u", "idle.py"])
+"""
+    with script(text) as job, inspecting(binary, job.pid):
+        wait_for("the probe", lambda: has_probe(job.pid))
+        time.sleep(1.5)
+        Path("again").touch()
+        assert job.stdout.readline() == "ready\n"
+        wait_for("the second probe", lambda: has_probe(job.pid))
+
+
+def test_a_worker_that_answers_before_its_rank_is_no_rank(binary, wait_for):
+    text = """import os, time
+worker = os.fork()
+if worker:
+    print(worker)
+    os.read(0, 1)
+while os.getppid() > 1 and not os.path.exists("stop"): time.sleep(0.05)
+"""
+    with script(text, env={**os.environ, "RANK": "1", "WORLD_SIZE": "2"}) as job:
+        worker = Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().strip()
+        with inspecting(binary, job.pid):
+            wait_for("the worker's probe", lambda: has_probe(worker))
+            time.sleep(1)
+        Path("stop").touch()
+    assert [it["rank"] for it in report(binary, runs(binary)[0]["id"])["devices"]] == [0]
+
+
+def test_a_job_that_forbids_recompiling_goes_on(binary, wait_for):
+    text = """import os, time, torch
+weight = torch.ones(4, requires_grad=True)
+weight.grad, optimizer = torch.ones(4), torch.optim.SGD([weight], lr=0.1)
+step = torch.compile(lambda: optimizer.step(), backend="eager")
+for _ in range(3): step()
+torch.compiler.set_stance("fail_on_recompile")
+print("ready")
+while not os.path.exists("stop"):
+    step()
+    time.sleep(0.02)
+"""
+    with script(text) as job:
+        with inspecting(binary, job.pid):
+            wait_for("the probe", lambda: has_probe(job.pid))
+            time.sleep(1.5)
+        Path("stop").touch()
+        assert job.wait(60) == 0, job.stderr.read()
 
 
 def test_a_worker_that_leaks_is_named(binary):

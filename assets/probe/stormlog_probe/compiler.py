@@ -18,3 +18,8 @@ def _hide_from_compiler(*functions: Any, with_callees: bool = True) -> None:
             api.set_code_exec_strategy(function.__code__, strategy)
         elif hasattr(api, "skip_code"):
             api.skip_code(function.__code__)
+
+
+def _forbids_recompiling() -> bool:
+    stance = getattr(_loaded("torch._dynamo.eval_frame", "_stance"), "stance", "default")
+    return stance != "default" or bool(_loaded("torch._dynamo.config", "error_on_recompile"))

@@ -8,7 +8,7 @@ import sys
 import threading
 from functools import partial, wraps
 
-from .compiler import _hide_from_compiler
+from .compiler import _forbids_recompiling, _hide_from_compiler
 from .hints import Any, Callable
 from .imports import _ImportWatcher, _is_compiling, _loaded
 from .module_calls import _ModuleCalls
@@ -161,6 +161,9 @@ class _Hooks:
                 _quietly(training.after_step, optimizer)
 
         def install() -> None:
+            # A compiled step checks that the tables are as they were.
+            if _forbids_recompiling():
+                return
             names = (f"_global_optimizer_{when}_hooks" for when in ("pre", "post"))
             pre, post = (_loaded("torch.optim.optimizer", name) for name in names)
             # A table that has entries may be in the middle of being walked by the job.

@@ -61,6 +61,7 @@ class _Probe:
         self.cleanup_callbacks: list[Callable[..., Any]] = []
         self.hooks: _Hooks | None = None
         self.tracing: _HostTracing | None = None
+        self.spare: bytes | None = None
         self.observes_cuda = False
         self.training = _Training()
         self.wants_census = os.environ.get("STORMLOG_PROBE_CENSUS") != "0"
@@ -175,13 +176,14 @@ class _Probe:
         self.sampled_at = 0.0
         self.profiles: list[float] = []
         # Let go of before a report is built, when there may be no other memory.
-        self.spare: bytes | None = bytes(1 << 20)
+        self.spare = bytes(1 << 20)
 
     def after_fork(self) -> None:
         link, named_by_job = self.connection.link, self.phases.named_by_job
         was_gone = link.gone
         link.close()
-        self.changing = allocate_lock()
+        if self.changing.locked():
+            self.changing = allocate_lock()
         _probe_threads.clear()
         _torch_state.users.clear()
         if self.census_tools:

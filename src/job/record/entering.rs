@@ -1,6 +1,6 @@
 //! Putting the probe into each Python of a running job, and into those that start later.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
@@ -12,7 +12,7 @@ use crate::collect::process::{Stat, real_system};
 use crate::job::running::Descendants;
 use crate::model::{Bytes, ProcessIdentity};
 use crate::probe::EntryFolder;
-use crate::probe::entry::{self, EntryError, Interpreter};
+use crate::probe::entry::{self, EntryError};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const CHECK_EVERY: Duration = Duration::from_millis(50);
@@ -66,11 +66,19 @@ impl Shared {
         let (system, mut tree) = (real_system(), Descendants::of(root));
         // With the program that each ran, since it may start another.
         let mut tried: HashMap<u32, (u64, String, bool)> = HashMap::new();
+        let mut probed = HashSet::new();
         std::thread::scope(|scope| {
             while self.goes_on() {
                 let members = tree.now();
                 tried.retain(|pid, _| members.iter().any(|(member, _)| member == pid));
+                probed.retain(|pid| tried.contains_key(pid));
                 for (pid, stat) in members {
+                    // It has lost its probe, as when it starts Python anew.
+                    if self.source.probes.has_process(pid) {
+                        probed.insert(pid);
+                    } else if probed.remove(&pid) {
+                        tried.remove(&pid);
+                    }
                     let is_old = pid == root || system.age(&stat).is_none_or(|age| age >= LEAST_AGE);
                     let program = (stat.started, stat.name.clone(), stat.forked);
                     if is_old && tried.insert(pid, program.clone()) != Some(program) {
@@ -98,7 +106,7 @@ impl Shared {
         if probes.has_process(pid) {
             return Ok(None);
         }
-        let python = Interpreter::find(pid)?;
+        let python = entry::examine(pid)?;
         if !self.folder.is_seen_by(pid) {
             return Err(EntryError::Apart);
         }

@@ -151,6 +151,9 @@ impl<'a> EventLoop<'a> {
 
     fn leave(&mut self) {
         if self.context.run.is_inspection {
+            if self.sessions.is_awaiting_probe() {
+                Notices::never_answered(&mut self.sessions);
+            }
             self.sessions.bye_to_all(Timestamp::now());
             self.sessions.stop_all("the inspection has ended, and the job goes on", None);
         } else {
@@ -215,11 +218,16 @@ impl<'a> EventLoop<'a> {
         self.with_slurm(|slurm| slurm.on_end(&state));
         let link = self.sessions.link_of(self.context.run.job_pid);
         let probe = link.and_then(|link| Some((link, self.sessions.facts_of(link)?)));
+        let has_vanished =
+            state == JobState::Ended && probe.as_ref().is_none_or(|(_, facts)| !facts.said_bye);
         let reports = self.failures.conclude(
             Some(&state).filter(|state| **state != JobState::Ended),
             probe,
             Now::read(),
         );
+        if has_vanished && reports.is_empty() {
+            Notices::vanished(&mut self.sessions);
+        }
         if let Some(profiles) = self.last_profiles.take().filter(|_| state == JobState::Exited(0)) {
             self.write_last_profile(profiles);
         }

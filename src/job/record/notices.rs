@@ -68,6 +68,14 @@ impl Notices {
         write_loss(sessions, "left", "the recorder was stopped before the job ended".to_owned());
     }
 
+    pub fn never_answered(sessions: &mut JobSessions) {
+        write_loss(sessions, "entry", "the job never answered, so nothing inside it was seen".to_owned());
+    }
+
+    pub fn vanished(sessions: &mut JobSessions) {
+        write_loss(sessions, "end", "the job ended, and only its parent learnt how".to_owned());
+    }
+
     pub fn dropped(&mut self, link: Link, so_far: u64, sessions: &mut JobSessions) {
         if so_far > self.dropped.get(&link).copied().unwrap_or(0) {
             self.dropped.insert(link, so_far);

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::cards::{Cards, PROBE_DELAY};
-use self::process::{HostSample, ProbedProcess, host_origin};
+use self::process::{HostSample, ProbedProcess, host_origin, is_fork_of_rank};
 use self::training::Training;
 use self::writer::SessionWriter;
 use super::facts::ProcessFacts;
@@ -97,7 +97,7 @@ impl JobSessions {
         now: Duration,
     ) {
         let own = Identity::from_launcher(|name| launcher.get(name).cloned());
-        let job = &self.main.summary.identity;
+        let (job, own_rank) = (&self.main.summary.identity, own.rank);
         let typed_id = job.job_id.clone().filter(|_| job.job_id != self.inherited.job_id);
         // A launcher within the job can give a rank the very numbers that Slurm gave the job.
         let is_inherited = (own.rank, own.world_size) == (self.inherited.rank, self.inherited.world_size)
@@ -115,6 +115,7 @@ impl JobSessions {
             .entry(link)
             .or_insert_with(|| ProbedProcess::new(pid, parent, identity.clone(), now));
         process.identity = identity;
+        process.is_fork_of_rank = is_fork_of_rank(pid, own_rank);
     }
 
     /// Notes a message of any kind, which the process sent at `time`.
@@ -332,7 +333,9 @@ impl JobSessions {
         self.processes.get(&link).is_some_and(|process| {
             let is_its_rank =
                 |other: &ProbedProcess| other.pid == process.parent && other.identity == process.identity;
-            process.identity != self.main.summary.identity && !self.processes.values().any(is_its_rank)
+            process.identity != self.main.summary.identity
+                && !process.is_fork_of_rank
+                && !self.processes.values().any(is_its_rank)
         })
     }
 

@@ -54,11 +54,12 @@ impl Job {
             Self::Child(child) => return child.lock().wait().map_or(JobState::Lost, JobState::from),
             Self::Running(identity) => *identity,
         };
-        let system = real_system();
+        // The kernel shows a status of 0 to anyone who may not look into the process.
+        let (system, may_look) = (real_system(), std::fs::read_link(format!("/proc/{pid}/exe")).is_ok());
         loop {
             match system.stat(pid).filter(|stat| stat.started == started) {
                 Some(stat) if stat.is_exiting || stat.has_ended => {
-                    return process_state(pid).unwrap_or(JobState::Ended);
+                    return process_state(pid).filter(|_| may_look).unwrap_or(JobState::Ended);
                 }
                 Some(_) => std::thread::sleep(LOOK_FOR_THE_END_EVERY),
                 None => return JobState::Ended,

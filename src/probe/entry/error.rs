@@ -70,9 +70,8 @@ impl EntryError {
     pub(super) fn of(pid: u32, error: io::Error) -> Self {
         match error.raw_os_error() {
             Some(libc::EPERM | libc::EACCES) => Rights::read(pid).map_or(Self::Forbidden, Rights::refusal),
-            Some(libc::ENOENT | libc::ESRCH) => Self::Ended,
-            // The memory of a process that has ended, or has started another program, is empty.
-            None => Self::Ended,
+            // With no code, its memory was empty: it has ended, or has started another program.
+            Some(libc::ENOENT | libc::ESRCH) | None => Self::Ended,
             Some(_) => Self::System(error),
         }
     }

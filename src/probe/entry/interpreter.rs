@@ -7,7 +7,6 @@ use std::ops::Range;
 use super::EntryError;
 use super::image::Image;
 use super::memory::{Mapping, Memory};
-use super::remote;
 
 const ADD_PENDING_CALL: &str = "Py_AddPendingCall";
 /// Where `_PyRuntime` says where its `_finalizing` is, from Python 3.13.
@@ -24,8 +23,7 @@ pub struct Interpreter {
 }
 
 impl Interpreter {
-    /// An error means that the process cannot be entered.
-    pub fn find(pid: u32) -> Result<Self, EntryError> {
+    pub(super) fn find(pid: u32) -> Result<Self, EntryError> {
         if !cfg!(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))) {
             return Err(EntryError::OtherPlatform);
         }
@@ -51,9 +49,6 @@ impl Interpreter {
         self.address("Py_RunMain").map_err(|_| EntryError::OldPython)?;
         if let Ok(version) = self.address("Py_Version") {
             self.minor = (self.memory.number(version, 4)? >> 16) as u8;
-        }
-        if self.has_remote_interface() && self.is_running()? {
-            remote::Request::check(&self)?;
         }
         Ok(self)
     }

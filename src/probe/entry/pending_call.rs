@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::frames::{Call, PROCESSOR, Place, registers_of};
 use super::image::Image;
 use super::memory::{Mapping, Memory};
-use super::moment::Look;
+use super::moment::{Look, SystemCall};
 use super::ptrace::StoppedThread;
 use super::{EntryError, Interpreter};
 
@@ -20,12 +20,15 @@ pub struct PendingCall<'a> {
     /// Code in which the thread cannot hold the lock that the call takes.
     safe_code: Vec<Range<u64>>,
     earlier: Look,
+    watched_since: Instant,
+    /// The latest of each system call that the thread was seen in.
+    seen: Vec<SystemCall>,
 }
 
 impl<'a> PendingCall<'a> {
     /// Does all that is slow, before the thread is stopped.
-    pub fn prepare(python: &'a Interpreter, script: &str) -> Result<Self, EntryError> {
-        let (memory, text) = (&python.memory, text_that_runs(script));
+    pub fn prepare(python: &'a Interpreter, line: &str) -> Result<Self, EntryError> {
+        let (memory, text) = (&python.memory, [line.as_bytes(), b"\0"].concat());
         let mappings = memory.mappings()?;
         let c_library = mappings.iter().filter(|it| it.is_first && it.file_name().starts_with("libc."));
         let c_library: Vec<_> = c_library.filter_map(|first| Image::at(memory, first)).collect();
@@ -37,6 +40,8 @@ impl<'a> PendingCall<'a> {
                 .ok_or(EntryError::Missing("rt_sigreturn"))?,
             safe_code: safe_code(python, &mappings),
             earlier: Look::at(memory.pid)?,
+            seen: Vec::new(),
+            watched_since: Instant::now(),
             python,
             text,
         })
@@ -50,7 +55,10 @@ impl<'a> PendingCall<'a> {
             _ => memory.error(error),
         };
         let look = Look::at(memory.pid)?;
-        if !look.allows_a_stop(&std::mem::replace(&mut self.earlier, look)) {
+        self.seen.retain(|seen| look.call.is_none_or(|call| call.number != seen.number));
+        self.seen.extend(look.call);
+        let earlier = std::mem::replace(&mut self.earlier, look);
+        if self.watched_since.elapsed() < PROCESSOR.watching_time() || !look.allows_a_stop(&earlier) {
             return Ok(false);
         }
         let began = Instant::now();
@@ -58,7 +66,7 @@ impl<'a> PendingCall<'a> {
         let mut registers = registers_of(&thread).map_err(failed)?;
         // This also shows that the process still runs the program that was examined.
         let is_safe = python.is_running()?
-            && match PROCESSOR.rewind(&mut registers, memory, look.call) {
+            && match PROCESSOR.rewind(&mut registers, memory, &self.seen) {
                 Place::Kernel => true,
                 Place::Code(address) => self.safe_code.iter().any(|code| code.contains(&address)),
                 Place::Restarting => false,
@@ -84,19 +92,6 @@ impl<'a> PendingCall<'a> {
         );
         Ok(true)
     }
-}
-
-/// It runs among the job's globals, and an error in it would be the job's. By then we may be gone,
-/// and anyone could have made a file of that name.
-fn text_that_runs(script: &str) -> Vec<u8> {
-    // A JSON string is a Python string too.
-    let quoted = |text: &str| serde_json::Value::from(text).to_string();
-    let code = format!(
-        "import os\ntry:\n with open({},'rb') as f:\n  if os.fstat(f.fileno()).st_uid in(0,os.geteuid()):exec(f.read())\n\
-         except(OSError,MemoryError,RecursionError):pass",
-        quoted(script)
-    );
-    format!("exec({},{{}})\0", quoted(&code)).into_bytes()
 }
 
 fn find_signal_return(memory: &Memory, mappings: &[Mapping]) -> Option<u64> {

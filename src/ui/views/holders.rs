@@ -31,8 +31,8 @@ fn draw(canvas: &mut Canvas, mut area: Rect) {
     let (lines, selected) = holder_lines(canvas.state, canvas.tracked);
     let Some(line) = lines.get(selected) else {
         let inner = canvas.panel(area, "Holders", canvas.theme.border);
-        let how = "One is taken when a job's memory grows, and at an OOM. Press m to take one now.";
-        return nothing_listed(canvas, inner, "No census yet", &[how]);
+        let how = "A census is taken when a job's memory grows, at an OOM, and when you press m.";
+        return nothing_listed(canvas, inner, "No large holder was found yet", &[how]);
     };
     let tree = (lines.len().min(200) as u16 + 3).min(LEAST_TREE.max(area.height / 2));
     let spare = area.height.saturating_sub(tree + 2);

@@ -37,6 +37,7 @@ pub struct ProbedProcess {
     /// The time that its last message bore.
     pub last_sent: Option<Timestamp>,
     pub said_bye: bool,
+    pub is_fork_of_rank: bool,
     pub gone: bool,
     /// Why the probe cannot read its allocator.
     pub driver_only: Option<String>,
@@ -68,6 +69,7 @@ impl ProbedProcess {
             last_received: now,
             last_sent: None,
             said_bye: false,
+            is_fork_of_rank: false,
             gone: false,
             driver_only: None,
             step: None,
@@ -318,4 +320,10 @@ pub fn host_origin(writer: &mut SessionWriter) -> Arc<Origin> {
         &Device { id: -1, memory: Memory::Tree, backend: "cpu".to_owned(), ..Device::default() },
         COLLECTOR,
     )
+}
+
+/// Under `inspect` a worker can connect before the rank that it belongs to.
+pub fn is_fork_of_rank(pid: u32, rank: u32) -> bool {
+    let system = crate::collect::process::real_system();
+    system.stat(pid).is_some_and(|stat| stat.forked && system.details(stat.parent).rank == Some(rank))
 }

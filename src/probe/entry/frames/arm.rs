@@ -1,8 +1,9 @@
 //! The signal frame of 64-bit Arm.
 
 use std::io;
+use std::time::Duration;
 
-use super::{Call, Change, EINTR, KEEP_SIGNAL_STACK, Place, Processor, bytes_of};
+use super::processor::{Call, Change, EINTR, KEEP_SIGNAL_STACK, Place, Processor, bytes_of};
 use crate::probe::entry::memory::Memory;
 use crate::probe::entry::moment::{Repeating, SystemCall};
 use crate::probe::entry::ptrace::StoppedThread;
@@ -35,20 +36,27 @@ impl Processor for Arm {
         false
     }
 
+    /// The stop may come late, and find it in the next call of its loop.
+    fn watching_time(&self) -> Duration {
+        Duration::from_secs(1)
+    }
+
     /// The kernel has already rewound a call that it would restart.
-    fn rewind(&self, registers: &mut [u64], memory: &Memory, seen: Option<SystemCall>) -> Place {
+    fn rewind(&self, registers: &mut [u64], memory: &Memory, seen: &[SystemCall]) -> Place {
         let is_call_at = |address| memory.number(address, 4).is_ok_and(|instruction| instruction == SVC);
         if is_call_at(registers[PC]) {
             let is_restart = |number| number == RESTART_SYSCALL;
-            let restarts = is_restart(registers[CALL_NUMBER]) || seen.is_some_and(|it| is_restart(it.number));
+            let restarts =
+                is_restart(registers[CALL_NUMBER]) || seen.last().is_some_and(|it| is_restart(it.number));
             return if restarts { Place::Restarting } else { Place::Kernel };
         }
         if !is_call_at(registers[PC].wrapping_sub(4)) {
             return Place::Code(registers[PC]);
         }
         // The result has taken the place of the first argument.
-        let call =
-            seen.filter(|it| it.number == registers[CALL_NUMBER] && it.arguments[1..] == registers[1..6]);
+        let call = seen
+            .iter()
+            .rfind(|it| it.number == registers[CALL_NUMBER] && it.arguments[1..] == registers[1..6]);
         if let Some(call) = call.filter(|it| registers[0] == EINTR && it.repeating() != Repeating::IsNotSafe)
         {
             (registers[0], registers[PC]) = (call.arguments[0], registers[PC] - 4);

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::{Call, Change, EINTR, KEEP_SIGNAL_STACK, Place, Processor, bytes_of};
+use super::processor::{Call, Change, EINTR, KEEP_SIGNAL_STACK, Place, Processor, bytes_of};
 use crate::probe::entry::memory::Memory;
 use crate::probe::entry::moment::{Repeating, SystemCall};
 use crate::probe::entry::ptrace::StoppedThread;
@@ -42,7 +42,7 @@ impl Processor for X86 {
         true
     }
 
-    fn rewind(&self, registers: &mut [u64], _: &Memory, _: Option<SystemCall>) -> Place {
+    fn rewind(&self, registers: &mut [u64], _: &Memory, _: &[SystemCall]) -> Place {
         let number = registers[CALL_NUMBER];
         if (number as i64) < 0 {
             return Place::Code(registers[RIP]);
