@@ -15,11 +15,11 @@ from inspected import DEBIAN, conda, has_probe, inspect, inspecting, report, run
 from simulated import MIB, ROOT, on_cards
 from termlab import Terminal
 
-IDLE = "import time\nprint('ready')\nwhile True:\n    time.sleep(0.05)\n"
+IDLE = "import time\nprint('ready')\nfor _ in range(3000):\n    time.sleep(0.05)\n"
 LEAK = """import time
 kept = []
 print("ready")
-while True:
+for _ in range(1200):
     kept.append(b"x" * (1 << 19))
     time.sleep(0.1)
 """
@@ -232,13 +232,14 @@ def test_what_is_not_python_or_not_there_is_told_so(binary):
 
 
 def test_root_enters_another_users_job_in_a_container(for_anyone, wait_for):
-    container = ["unshare", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"]
+    container = ["unshare", "--mount", "--pid", "--fork", "--mount-proc"]
     inside = 'mount -t tmpfs none /tmp && exec "$@"'
     with started(*container, "sh", "-c", inside, "sh", *NOBODY, DEBIAN, "-uc", LEAK) as outer:
         pid = Path(f"/proc/{outer.pid}/task/{outer.pid}/children").read_text().strip()
         with inspecting(for_anyone, outer.pid):
             assert wait_for("the holder", lambda: holder(for_anyone))["holder"] == "kept"
         assert not has_probe(pid) and not os.listdir(f"/proc/{pid}/root/tmp")
+        os.kill(int(pid), signal.SIGKILL)
 
 
 @pytest.mark.parametrize("python", [DEBIAN, conda("3.15")], ids=["Debian", "3.15"])

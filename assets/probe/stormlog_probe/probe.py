@@ -106,7 +106,7 @@ class _Probe:
             self.census.note_age(age)
         self.connection.greet()
         if self.connection.link.gone:
-            return
+            return self.connection.link.close()
         hooks = self.hooks = _Hooks()
         hooks.on_error(self.report)
         hooks.on_write(lambda text: self.printed.note_write(text))

@@ -104,17 +104,19 @@ impl Look {
         })
     }
 
-    pub fn allows_a_stop(&self, earlier: &Self) -> bool {
-        let repeating = |look: &Self| look.call.map(|call| call.repeating());
+    /// `seen` are the calls that the thread is known to make. If one is not safe, a wait that may be
+    /// about to end will not do, since the stop could come in that call.
+    pub fn allows_a_stop(&self, earlier: &Self, seen: &[SystemCall]) -> bool {
+        let are_all_safe = seen.iter().all(|call| call.repeating() != Repeating::IsNotSafe);
         !self.is_stopped
-            && match repeating(self) {
-                Some(Repeating::ChangesNothing) => true,
-                Some(Repeating::RestartsTimeout) => {
+            && match self.call.map(|call| call.repeating()) {
+                Some(Repeating::ChangesNothing) if are_all_safe => true,
+                Some(Repeating::ChangesNothing | Repeating::RestartsTimeout) => {
                     self.waits != earlier.waits && earlier.time.elapsed() < JUST_BEGUN
                 }
                 Some(Repeating::IsNotSafe) => false,
-                // A thread that runs may be in the middle of the write that it waited in just now.
-                None => repeating(earlier) != Some(Repeating::IsNotSafe),
+                // A thread that runs may be in the middle of such a call, or about to make it.
+                None => are_all_safe || earlier.call.is_none(),
             }
     }
 }

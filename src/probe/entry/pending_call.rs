@@ -58,7 +58,9 @@ impl<'a> PendingCall<'a> {
         self.seen.retain(|seen| look.call.is_none_or(|call| call.number != seen.number));
         self.seen.extend(look.call);
         let earlier = std::mem::replace(&mut self.earlier, look);
-        if self.watched_since.elapsed() < PROCESSOR.watching_time() || !look.allows_a_stop(&earlier) {
+        if self.watched_since.elapsed() < PROCESSOR.watching_time()
+            || !look.allows_a_stop(&earlier, &self.seen)
+        {
             return Ok(false);
         }
         let began = Instant::now();

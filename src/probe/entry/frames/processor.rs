@@ -42,9 +42,9 @@ pub trait Processor: Sync {
     /// Whether a frame holds all the registers that any code may use, not only Python's.
     fn saves_all_registers(&self) -> bool;
 
-    /// How long the thread's system calls must be watched before it is stopped, for `rewind`.
+    /// How long the thread's system calls are watched before it is stopped.
     fn watching_time(&self) -> Duration {
-        Duration::ZERO
+        Duration::from_millis(100)
     }
 
     /// Makes `registers` repeat a system call that the stop has interrupted. `seen` are those that
