@@ -186,7 +186,8 @@ def test_a_leak_goes_on_in_swap_until_that_is_full_too(case):
     reach = LIMIT + SWAP
     assert int(case.text("pid")) in case.victims
     leak = next(leak for leak in case.findings("leak") if leak["device"].startswith("pid"))
-    assert leak["bytes_per_s"] == pytest.approx(16 * MIB, rel=0.2)
+    # It asks for 16 MiB/s, less the time that it waits for the host's disk.
+    assert 8 * MIB < leak["bytes_per_s"] < 19 * MIB
     assert case.tree["peak_allocated"] == near(reach, 30)
     assert case.oom["bytes_per_s"] == leak["bytes_per_s"]
     assert case.last_sample[1:] == (near(reach, 30), near(reach, 1), "cgroup + swap")

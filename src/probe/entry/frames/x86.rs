@@ -25,6 +25,7 @@ const SS: usize = 20;
 const IN_FRAME: [usize; 18] = [R8, R9, R10, 6, 3, 2, 1, 0, RDI, RSI, 4, 5, RDX, RAX, 11, RSP, RIP, FLAGS];
 
 const VECTOR_REGISTERS: usize = 0x202;
+const SSE_REGISTERS: usize = 2;
 const RED_ZONE: u64 = 128;
 const DIRECTION_FLAG: u64 = 1 << 10;
 const RESTART_SYSCALL: u64 = 219;
@@ -60,7 +61,11 @@ impl Processor for X86 {
     }
 
     fn change(&self, thread: &StoppedThread, saved: &[u64], call: &Call) -> io::Result<Change> {
-        let vectors = for_frame(thread.registers(VECTOR_REGISTERS)?);
+        let vectors = match thread.registers(VECTOR_REGISTERS) {
+            // A virtual processor may lack XSAVE, and then has only these.
+            Err(error) if error.raw_os_error() == Some(libc::ENODEV) => thread.registers(SSE_REGISTERS),
+            area => area.map(for_frame),
+        }?;
         let vectors_at = saved[RSP].wrapping_sub(RED_ZONE + vectors.len() as u64) & !63;
         let mut words = vec![call.returns_to, CONTEXT_FLAGS, 0, 0, KEEP_SIGNAL_STACK, 0];
         words.extend(IN_FRAME.map(|at| saved[at]));
