@@ -1,7 +1,6 @@
 //! `inspect`: puts the probe into a job that is already running.
 
 use std::io::{self, IsTerminal, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +10,9 @@ use super::inputs::Inputs;
 use super::record::{Waiter, serve_metrics};
 use super::{Command, Exit, UsageError, attach, dashboard, print, report, run};
 use crate::config::{Group, Settings};
-use crate::job::{AS_RECORDER, Inspection, Recorder, Run, RunView, RunningJob, Streams, Subject};
+use crate::job::{
+    AS_RECORDER, Inspection, Recorder, Run, RunView, RunningJob, Streams, Subject, tell_folder,
+};
 use crate::model::text::{clean, span};
 use crate::model::{JobState, WHAT_INSPECTING_DOES, parse_duration};
 use crate::session::TrackerSession;
@@ -113,12 +114,12 @@ fn record(
     let _server = serve_metrics(&session, &settings)
         .inspect_err(|why| recorder.warn(format!("{why}. The job is inspected without metrics")));
     let job = recorder.start()?;
-    if let Some((duration, leave)) = duration.zip(Some(recorder.leaver())) {
+    if let Some(duration) = duration {
+        let leave = recorder.leaver();
         std::thread::spawn(move || (std::thread::sleep(duration), leave()));
     }
     if for_dashboard {
-        let mut stdout = io::stdout();
-        stdout.write_all(recorder.run.folder.as_os_str().as_bytes()).and_then(|()| stdout.flush()).ok();
+        tell_folder(&recorder.run);
         let (mut input, leave) = (std::fs::File::from(rustix::io::dup(io::stdin())?), recorder.leaver());
         std::thread::spawn(move || (io::copy(&mut input, &mut io::sink()), leave()));
         run::let_go_of(Streams::Logged);

@@ -1,8 +1,7 @@
 //! `run`: starts a job under the probe and the recorder.
 
-use std::ffi::{OsStr, OsString};
-use std::io::{Read, Write};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
+use std::io::Write;
 use std::path::Path;
 use std::process::{Child, Stdio};
 use std::sync::Arc;
@@ -16,7 +15,8 @@ use crate::collect::process::own_slurm_task;
 use crate::config::{Group, Settings};
 use crate::job::logger::{self, AS_LOGGER};
 use crate::job::{
-    AS_RECORDER, Recorder, Run, Streams, Subject, Unstartable, inherited, orphans, run_unrecorded,
+    AS_RECORDER, Recorder, Run, Streams, Subject, Unstartable, inherited, orphans, read_folder,
+    run_unrecorded, tell_folder,
 };
 use crate::model::JobState;
 use crate::output::postmortem;
@@ -107,20 +107,16 @@ fn run_with_dashboard(words: &[OsString], settings: &Settings) -> anyhow::Result
             return run_headless(words, settings);
         }
     };
-    let (mut folder, mut said) = (Vec::new(), Vec::new());
-    if let Some((mut stdout, mut stderr)) = recorder.stdout.take().zip(recorder.stderr.take()) {
-        stderr.read_to_end(&mut said)?;
-        stdout.read_to_end(&mut folder)?;
-    }
+    let (folder, said) = read_folder(&mut recorder)?;
     std::io::stderr().write_all(&said).ok();
-    if folder.is_empty() {
+    let Some(folder) = folder else {
         return match JobState::from(recorder.wait()?).exit_code().unwrap_or(1) {
             NOT_PREPARED => run_headless(words, settings),
             status => Ok(Exit::Status(status)),
         };
-    }
+    };
     let recorder = std::thread::spawn(move || recorder.wait());
-    let run = Run::open(Path::new(OsStr::from_bytes(&folder))).map_err(anyhow::Error::from);
+    let run = Run::open(&folder).map_err(anyhow::Error::from);
     let settings = Settings { quitting_ends_job: is_a_slurm_task(), ..settings.clone() };
     let shown = run.and_then(|run| super::attach::show(run, &settings));
     if orphans::is_init() && !recorder.is_finished() {
@@ -164,8 +160,7 @@ fn record(
     recorder.notes.iter().for_each(|note| print::note(note));
     if streams == Streams::Logged {
         session.warnings().iter().for_each(|warning| print::note(warning));
-        let mut stdout = std::io::stdout();
-        stdout.write_all(recorder.run.folder.as_os_str().as_bytes()).and_then(|()| stdout.flush()).ok();
+        tell_folder(&recorder.run);
     }
     let_go_of(streams);
     let run = recorder.record(job, &print::note);

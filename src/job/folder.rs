@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::socket::{self, PRIVATE_PREFIX};
+use super::socket;
 use super::trim;
 use crate::collect::process::process_state;
 use crate::model::text::did_you_mean;
@@ -272,7 +272,7 @@ impl Run {
         files.remove(&[&bundle::PROOFS[..], &[RECORD]].concat()).ok();
         // A killed recorder leaves its sockets.
         if self.is_here() {
-            owned::remove_socket_folder(&self.private, PRIVATE_PREFIX);
+            owned::remove_socket_folder(&self.private);
         }
     }
 }

@@ -1,21 +1,19 @@
 //! The recorder of `inspect` as a dashboard starts it: a process that ends when the dashboard does.
 
-use std::ffi::{OsStr, OsString};
-use std::io::{self, Read};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
+use std::io;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use super::folder::Run;
+use super::handshake::{AS_RECORDER, read_folder};
 use super::running::RunningJob;
 use crate::model::ProcessIdentity;
 use crate::probe::entry::EntryError;
 use crate::system::detached;
 
-/// The hidden flag with which this program starts itself as a recorder.
-pub const AS_RECORDER: &str = "as-recorder";
 const LEAVING: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
@@ -41,16 +39,13 @@ impl Inspection {
         command.args(["inspect", &format!("--{AS_RECORDER}")]).args(arguments).process_group(0);
         let mut recorder =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        let (mut folder, mut said) = (Vec::new(), String::new());
-        if let Some((mut stdout, mut stderr)) = recorder.stdout.take().zip(recorder.stderr.take()) {
-            stderr.read_to_string(&mut said)?;
-            stdout.read_to_end(&mut folder)?;
-        }
-        if folder.is_empty() {
+        let (folder, said) = read_folder(&mut recorder)?;
+        let Some(folder) = folder else {
             recorder.wait()?;
+            let said = String::from_utf8_lossy(&said);
             return Err(io::Error::other(said.trim().trim_start_matches("stormlog-tui: ")));
-        }
-        let run = Run::open(Path::new(OsStr::from_bytes(&folder))).map_err(io::Error::other)?;
+        };
+        let run = Run::open(&folder).map_err(io::Error::other)?;
         Ok(Self { recorder, run })
     }
 

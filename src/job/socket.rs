@@ -1,7 +1,6 @@
 //! The sockets of a recorder and a logger: one request and one reply for each connection.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::sync::Arc;
@@ -13,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tempfile::TempDir;
 
-/// The name of a folder of sockets begins with this.
-pub const PRIVATE_PREFIX: &str = "stormlog-tui-";
+use crate::system::owned;
+
 /// For whatever needs no work of the job's.
 pub const QUICK_TIMEOUT: Duration = Duration::from_secs(3);
 const LONGEST: u64 = 16 << 20;
@@ -51,10 +50,10 @@ pub fn temporary_folders() -> impl Iterator<Item = TempDir> {
         .filter(|parent| parent.is_absolute() && parent.as_os_str().len() <= LONGEST_TMPDIR)
         // The probe may go there, and `PYTHONPATH` has no way to write a colon.
         .filter(|parent| !parent.as_os_str().as_encoded_bytes().contains(&b':'));
-    chosen.into_iter().chain(["/tmp".into(), "/var/tmp".into()]).filter_map(|parent| {
-        let mode = std::fs::Permissions::from_mode(0o700);
-        tempfile::Builder::new().prefix(PRIVATE_PREFIX).permissions(mode).tempdir_in(parent).ok()
-    })
+    chosen
+        .into_iter()
+        .chain(["/tmp".into(), "/var/tmp".into()])
+        .filter_map(|parent| owned::create_socket_folder(&parent).ok())
 }
 
 /// Answers requests at `socket`, until the process ends. A slow one gets a thread.

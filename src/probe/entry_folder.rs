@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
@@ -51,9 +51,7 @@ impl EntryFolder {
 
     fn within(pid: u32, parent: &str, uid: u32) -> io::Result<Self> {
         let handle = File::open(format!("/proc/{pid}/root{parent}"))?;
-        let mut builder = tempfile::Builder::new();
-        builder.prefix("stormlog-tui-").permissions(fs::Permissions::from_mode(0o700));
-        let folder = builder.tempdir_in(format!("/proc/self/fd/{}", handle.as_raw_fd()))?;
+        let folder = owned::create_socket_folder(format!("/proc/self/fd/{}", handle.as_raw_fd()).as_ref())?;
         let inside = format!("{parent}/{}", folder.path().file_name().unwrap_or_default().display());
         Ok(Self { path: folder.path().into(), inside, uid, _own: Some((folder, handle)) })
     }

@@ -18,7 +18,7 @@ use rustix::fs::{Access, OFlags};
 use tempfile::NamedTempFile;
 
 pub use self::draft::{create_folder, is_draft};
-pub use self::tree::{OwnedTree, remove_socket_folder};
+pub use self::tree::{OwnedTree, create_socket_folder, remove_socket_folder};
 
 /// The test for a file with a fixed name in a folder that this program made for itself.
 pub fn in_own_folder(_: &File) -> bool {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .hints import Any, Json
-from .phases import _Phases
+from .phases import _codes_in, _Phases
 from .quietly import _quietly
 from .sites import _innermost_site
 from .values import _shortened
@@ -31,11 +31,10 @@ def _exception_report(error: Any, phases: _Phases) -> Json:
 
 
 def _is_building_a_model(traceback: Any) -> bool:
-    while traceback is not None:
-        code, traceback = traceback.tb_frame.f_code, traceback.tb_next
-        if "torch/nn/modules/" in code.co_filename and code.co_name in ("__init__", "_apply"):
-            return True
-    return False
+    return any(
+        "torch/nn/modules/" in code.co_filename and code.co_name in ("__init__", "_apply")
+        for code in _codes_in(traceback)
+    )
 
 
 def _mentions_memory(report: Json) -> bool:

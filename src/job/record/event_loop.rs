@@ -1,6 +1,5 @@
 //! The recorder's loop: figures go to the job's sessions, and signs of trouble to its failures.
 
-use std::collections::BTreeSet;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -8,60 +7,40 @@ use rustix::process::Signal;
 
 use super::cause::FailureReport;
 use super::censuses::LatestCensuses;
-use super::disk::DiskThread;
-use super::early_warning::EarlyWarning;
+use super::context::RunContext;
 use super::failures::Failures;
 use super::notices::Notices;
 use super::sessions::JobSessions;
 use super::slurm::SlurmWatch;
-use super::source::{LoopInput, RecorderSource};
+use super::snapshots::PendingSnapshot;
+use super::source::LoopInput;
+use super::user_messages::UserMessages;
 use crate::analysis::oom::Figures;
 use crate::config::Settings;
 use crate::format::probe::{MessageBody, ProbeMessage, Profiles, Raised, VERSION};
 use crate::job::folder::{HEARTBEAT, Run};
-use crate::job::slurm_runs::JOB_PREFIX;
-use crate::model::text::span;
 use crate::model::{
-    Cadence, CallSite, Census, Event, Extras, JobState, JobView, Memory, Now, RunFigures, RunId, SkippedLine,
+    CallSite, Census, Event, Extras, JobState, JobView, Memory, Now, RunFigures, RunId, SkippedLine,
     Timestamp,
 };
-use crate::output::bundle::BundleError;
 use crate::probe::{Link, Received};
-use crate::session::{Tracked, TrackerSession};
+use crate::session::Tracked;
+use crate::source::Update;
 use crate::source::sampler::LastSample;
-use crate::source::{Snapshot, Update};
 use crate::store::Cursor;
 
 const TICK: Duration = Duration::from_millis(500);
-const NO_PROBE_AFTER: Duration = Duration::from_secs(10);
-const NO_PROBE: &str = "No probe has connected: showing driver and process figures only. The job may not be \
-    Python, or something resets PYTHONPATH (a wrapper, sudo, a container, another node).";
 const OTHER_VERSION: &str = "the job's own copy of stormlog_probe is of another version; replace it with \
     the output of `stormlog-tui probe`";
 /// How long the last messages of processes that have ended are waited for.
 const LAST_MESSAGES: Duration = Duration::from_secs(3);
 /// A batch system sends SIGKILL within this time of its SIGTERM.
 const GRACE_PERIOD: Duration = Duration::from_mins(10);
-const PROFILE_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// Why the loop is over.
 pub enum LoopEnd {
     JobEnded(JobState),
     Left,
-}
-
-/// What the loop works with, and does not own.
-#[derive(Clone, Copy)]
-pub struct RunContext<'a> {
-    pub run: &'a Run,
-    pub settings: &'a Settings,
-    pub session: &'a TrackerSession,
-    pub source: &'a Arc<RecorderSource>,
-    pub disk: &'a DiskThread,
-    /// Gets each new warning.
-    pub tell: &'a dyn Fn(&str),
-    /// Whether that gets the first leak too.
-    pub warns_early: bool,
 }
 
 pub struct EventLoop<'a> {
@@ -78,10 +57,9 @@ pub struct EventLoop<'a> {
     last_profiles: Option<Profiles>,
     last_sample: LastSample,
     last_sigterm: Option<Duration>,
-    told: BTreeSet<String>,
+    messages: UserMessages<'a>,
     must_leave: bool,
     slurm: Option<SlurmWatch>,
-    early_warning: EarlyWarning,
     /// Those that `run.json` has.
     saved_figures: Option<RunFigures>,
     /// How the job's own process ended, as seen when its probe's socket closed.
@@ -110,11 +88,10 @@ impl<'a> EventLoop<'a> {
             last_profiles: None,
             last_sample: LastSample::default(),
             last_sigterm: None,
-            told: BTreeSet::new(),
+            messages: UserMessages::new(context, began),
             must_leave: false,
             slurm: SlurmWatch::begin(run.started).filter(|_| !run.is_inspection),
             status_seen: None,
-            early_warning: EarlyWarning::default(),
             saved_figures: None,
         }
     }
@@ -137,7 +114,7 @@ impl<'a> EventLoop<'a> {
                 self.sessions.forget_ended(|link| self.failures.causes.awaits(link));
                 self.update_note(now.steady);
                 self.repeat_for_new_segment(now);
-                self.warn_early();
+                self.messages.warn_early(self.slurm.as_ref());
             }
             if now.steady >= next_beat {
                 next_beat = now.steady + HEARTBEAT;
@@ -174,17 +151,6 @@ impl<'a> EventLoop<'a> {
             ..self.context.run.clone()
         };
         self.context.disk.queue(move || if has_changed { _ = run.save() } else { run.beat() });
-    }
-
-    fn warn_early(&mut self) {
-        let RunContext { run, session, tell, warns_early, .. } = self.context;
-        let handle = self
-            .slurm
-            .as_ref()
-            .map_or_else(|| run.id.clone(), |slurm| format!("{JOB_PREFIX}{}", slurm.job().name));
-        let line =
-            warns_early.then(|| session.read(|tracked| self.early_warning.next(&tracked.analysis, &handle)));
-        line.flatten().inspect(|line| tell(line));
     }
 
     /// Lets the watch ask Slurm, and records what it then knows.
@@ -229,12 +195,12 @@ impl<'a> EventLoop<'a> {
             Notices::vanished(&mut self.sessions);
         }
         if let Some(profiles) = self.last_profiles.take().filter(|_| state == JobState::Exited(0)) {
-            self.write_last_profile(profiles);
+            self.snapshot(profiles).write_and_tell(self.context);
         }
         self.record(reports);
         self.sessions.close(&state);
         self.flush();
-        self.tell_warnings();
+        self.messages.tell_warnings();
     }
 
     fn take(&mut self, input: LoopInput) {
@@ -248,7 +214,7 @@ impl<'a> EventLoop<'a> {
                 }
             }
             LoopInput::LastSample(last) => self.last_sample = last,
-            LoopInput::Snapshot(profiles, reply) => self.snapshot(profiles, reply),
+            LoopInput::Snapshot(profiles, reply) => self.snapshot(profiles).write(self.context, reply),
             LoopInput::Sites(sites) => self.record_sites(&sites, now.wall),
             LoopInput::Signal(signal) => {
                 tracing::info!(signal = signal.as_raw(), "the job got a signal");
@@ -432,19 +398,11 @@ impl<'a> EventLoop<'a> {
         }
     }
 
-    fn snapshot(&mut self, profiles: Profiles, reply: mpsc::Sender<Result<Snapshot, BundleError>>) {
+    fn snapshot(&mut self, profiles: Profiles) -> PendingSnapshot {
         let (origin, _) =
             self.sessions.origin_for(self.sessions.link_of(self.context.run.job_pid), None, None);
         let (session, history) = (self.sessions.summary_of(&origin), self.history(0));
-        let bundles = Arc::clone(&self.failures.bundles);
-        let inputs = self.context.source.inputs.clone();
-        self.context.disk.queue(move || {
-            let written = bundles.write_snapshot(&profiles, &origin, &session, history);
-            if let Ok(taken) = &written {
-                inputs.try_send(LoopInput::Sites(taken.sites.clone())).ok();
-            }
-            reply.send(written).ok();
-        });
+        PendingSnapshot { bundles: Arc::clone(&self.failures.bundles), profiles, origin, session, history }
     }
 
     /// The sites are summed over the job's processes, and are filed under the job's own.
@@ -465,19 +423,6 @@ impl<'a> EventLoop<'a> {
         }
     }
 
-    fn write_last_profile(&mut self, profiles: Profiles) {
-        let (reply, written) = mpsc::channel();
-        self.snapshot(profiles, reply);
-        (self.context.tell)(&match written.recv_timeout(PROFILE_TIMEOUT) {
-            Ok(Ok(Snapshot { bundle, note, .. })) => {
-                let note = note.map(|note| format!(" ({note})")).unwrap_or_default();
-                format!("the memory profile is in {}{note}", bundle.display())
-            }
-            Ok(Err(error)) => error.to_string(),
-            Err(_) => format!("the memory profile was not written in {}", span(PROFILE_TIMEOUT)),
-        });
-    }
-
     /// The latest events, leaving room in the bundle for `more`.
     fn history(&mut self, more: usize) -> Vec<Event> {
         self.flush();
@@ -487,46 +432,12 @@ impl<'a> EventLoop<'a> {
     }
 
     fn update_note(&mut self, now: Duration) {
-        let RunContext { settings, source, .. } = self.context;
-        let silence = self.sessions.silence(now);
-        let note = if silence > Cadence::every(settings.interval).overdue() {
-            Some(format!(
-                "Probe silent for {}, process alive: it is stopped, or a call holds the GIL",
-                span(silence)
-            ))
-        } else if self.sessions.has_devices() {
-            self.notices.why_driver_only()
-        } else if source.probes.is_connected() {
-            let metal =
-                if cfg!(target_os = "macos") { " (set STORMLOG_PROBE_MPS=1 to sample Metal)" } else { "" };
-            Some(format!("Probe connected; no accelerator in use yet{metal}"))
-        } else if self.context.run.is_inspection {
-            // A warning tells why.
-            None
-        } else if self.sessions.is_awaiting_probe() && now > self.began + NO_PROBE_AFTER {
-            self.tell_once(NO_PROBE);
-            Some(NO_PROBE.to_owned())
-        } else {
-            source.no_probe.clone()
-        };
+        let note = self.messages.probe_note(&self.sessions, &self.notices, now);
         if note != self.view.note {
             self.view.note = note;
             self.sessions.out.push(Update::Job(self.view.clone()));
         }
-        self.tell_warnings();
-    }
-
-    fn tell_warnings(&mut self) {
-        self.context.session.warnings().iter().for_each(|warning| self.tell_once(warning));
-    }
-
-    /// A warning whose count has risen is not a new one.
-    fn tell_once(&mut self, warning: &str) {
-        if self.told.len() < 20
-            && self.told.insert(warning.replace(|c: char| c.is_ascii_digit() || c == ',', ""))
-        {
-            (self.context.tell)(warning);
-        }
+        self.messages.tell_warnings();
     }
 
     fn warn(&mut self, topic: &str, text: Option<String>) {

@@ -11,9 +11,10 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 
 use super::bundles::Bundles;
+use super::context::RunContext;
 use super::disk::DiskThread;
 use super::entering::Entering;
-use super::event_loop::{EventLoop, LoopEnd, RunContext};
+use super::event_loop::{EventLoop, LoopEnd};
 use super::failures::Failures;
 use super::kernel::KernelMonitor;
 use super::probing::Probing;

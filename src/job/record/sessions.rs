@@ -8,16 +8,20 @@ mod allocator;
 mod cards;
 mod outside;
 mod process;
+mod ranks;
 mod training;
+mod unprobed;
 mod writer;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::cards::{Cards, PROBE_DELAY};
+use self::cards::Cards;
 use self::process::{HostSample, ProbedProcess, host_origin, is_fork_of_rank};
+use self::ranks::identity_in_job;
 use self::training::Training;
+use self::unprobed::UnprobedCards;
 use self::writer::SessionWriter;
 use super::facts::ProcessFacts;
 use crate::analysis::batch::{Room, breakdown};
@@ -44,12 +48,7 @@ pub struct JobSessions {
     processes: BTreeMap<Link, ProbedProcess>,
     writers: BTreeMap<Link, SessionWriter>,
     cards: Cards,
-    card_writer: SessionWriter,
-    shown_cards: BTreeSet<i32>,
-    /// The cards that a probe accounts for, each with the pid of that probe.
-    joined_cards: BTreeSet<(i32, u32)>,
-    /// When the job began, if a probe is expected and none has connected.
-    awaiting_probe: Option<Duration>,
+    unprobed: UnprobedCards,
     expects_probe: bool,
     /// The identity that this process's own environment gives, which flags may have replaced.
     inherited: Identity,
@@ -77,10 +76,7 @@ impl JobSessions {
             processes: BTreeMap::new(),
             writers: BTreeMap::new(),
             cards: Cards::default(),
-            card_writer: writer(),
-            shown_cards: BTreeSet::new(),
-            joined_cards: BTreeSet::new(),
-            awaiting_probe: expects_probe.then_some(now),
+            unprobed: UnprobedCards::new(writer(), expects_probe.then_some(now)),
             expects_probe,
             inherited: Settings::default().identity,
             start_sampler,
@@ -97,19 +93,8 @@ impl JobSessions {
         now: Duration,
     ) {
         let own = Identity::from_launcher(|name| launcher.get(name).cloned());
-        let (job, own_rank) = (&self.main.summary.identity, own.rank);
-        let typed_id = job.job_id.clone().filter(|_| job.job_id != self.inherited.job_id);
-        // A launcher within the job can give a rank the very numbers that Slurm gave the job.
-        let is_inherited = (own.rank, own.world_size) == (self.inherited.rank, self.inherited.world_size)
-            && (own.world_size == 1 || own.job_id == self.inherited.job_id);
-        let identity = if is_inherited {
-            job.clone()
-        } else {
-            // Ranks are known as one job by their id.
-            let made_up = || Some(format!("{}-{}", self.main.summary.host, self.main.summary.pid));
-            Identity { job_id: typed_id.or(own.job_id.clone()).or_else(made_up), ..own }
-        };
-        self.awaiting_probe = None;
+        let (own_rank, identity) = (own.rank, identity_in_job(own, &self.main.summary, &self.inherited));
+        self.unprobed.awaiting_probe = None;
         let process = self
             .processes
             .entry(link)
@@ -140,8 +125,7 @@ impl JobSessions {
         }
         let process = self.processes.get_mut(&link)?;
         process.join(&self.cards);
-        self.joined_cards
-            .extend(process.cards_accounted_for(&self.cards).iter().map(|card| (*card, process.pid)));
+        self.unprobed.note_joined(&process.cards_accounted_for(&self.cards), process.pid);
         let writer = self.writers.get_mut(&link).unwrap_or(&mut self.main);
         process.sample(time, devices, &self.cards, writer, &mut self.out)
     }
@@ -256,10 +240,8 @@ impl JobSessions {
 
     pub fn note_processes(&mut self, processes: &[Process], now: Duration) {
         self.cards.note_processes(processes, now);
-        // The driver goes on listing a process for a moment after its probe has left.
-        self.joined_cards.retain(|&(card, pid)| {
-            self.cards.is_held_by(card, pid) || self.processes.values().any(|process| process.pid == pid)
-        });
+        self.unprobed
+            .forget_left(&self.cards, |pid| self.processes.values().any(|process| process.pid == pid));
     }
 
     fn tree_sample(&mut self, link: Option<Link>, mut event: Event) {
@@ -282,22 +264,12 @@ impl JobSessions {
         }
     }
 
-    /// A neighbour's card must not raise the job's alerts, nor a preallocated pool pass for use.
     fn card_sample(&mut self, event: Event, now: Duration) {
         self.cards.note_sample(&event);
-        let card = event.origin.device.id;
-        if !self.expects_probe {
-            return self.main.adopt(event, &mut self.out);
-        }
-        let no_probe = self.awaiting_probe.is_some_and(|began| now >= began + PROBE_DELAY);
-        let is_joined = self.joined_cards.iter().any(|(joined, _)| *joined == card);
-        if no_probe || self.cards.is_held_by_the_job(card, now) && !is_joined {
-            self.shown_cards.insert(card);
-            self.card_writer.adopt(event, &mut self.out);
-        } else if self.shown_cards.contains(&card) {
-            self.shown_cards.clear();
-            let why = if is_joined { "a probe has taken over" } else { "the job holds no memory on a card" };
-            self.card_writer.close(why, &mut self.out);
+        if self.expects_probe {
+            self.unprobed.sample(event, &self.cards, now, &mut self.out);
+        } else {
+            self.main.adopt(event, &mut self.out);
         }
     }
 
@@ -366,7 +338,7 @@ impl JobSessions {
     }
 
     pub fn is_awaiting_probe(&self) -> bool {
-        self.awaiting_probe.is_some()
+        self.unprobed.awaiting_probe.is_some()
     }
 
     /// The longest time for which a living process with a series has said nothing.
@@ -463,7 +435,8 @@ impl JobSessions {
     /// The sessions with the job's own figures end last, as readers open the latest.
     pub fn stop_all(&mut self, why: &str, exit_status: Option<u8>) {
         self.processes.clear();
-        for writer in [&mut self.card_writer, &mut self.main].into_iter().chain(self.writers.values_mut()) {
+        for writer in [&mut self.unprobed.writer, &mut self.main].into_iter().chain(self.writers.values_mut())
+        {
             writer.close_with_status(why, exit_status, &mut self.out);
         }
     }

@@ -121,16 +121,16 @@ fn a_folder_is_claimed_whole_or_not_at_all_and_a_late_file_survives() {
 fn only_a_private_folder_with_a_socket_is_taken_for_a_recorder_s() {
     let home = tempfile::tempdir().unwrap();
     for (name, mode, socket, stays) in [
-        ("ours-1", 0o700, true, false),
-        ("ours-2", 0o700, false, true),
-        ("ours-3", 0o755, true, true),
+        ("stormlog-tui-1", 0o700, true, false),
+        ("stormlog-tui-2", 0o700, false, true),
+        ("stormlog-tui-3", 0o755, true, true),
         ("other", 0o700, true, true),
     ] {
         let folder = home.path().join(name);
         fs::create_dir(&folder).unwrap();
         set_mode(&folder, mode);
         let _socket = socket.then(|| UnixListener::bind(folder.join("control")).unwrap());
-        remove_socket_folder(&folder, "ours-");
+        remove_socket_folder(&folder);
         assert_eq!(folder.exists(), stays, "{name}");
     }
 }

@@ -2,10 +2,15 @@
 
 use std::fs;
 use std::io;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use tempfile::TempDir;
+
 use super::{is_draft, is_read_only};
+
+/// The name of a folder of sockets begins with this.
+const SOCKET_FOLDER: &str = "stormlog-tui-";
 
 /// A folder in which everything has been shown to be ours.
 #[derive(Debug, Default)]
@@ -61,10 +66,16 @@ impl OwnedTree {
     }
 }
 
-/// Deletes the temporary folder that a killed recorder left. It is known by the `prefix` of its
+/// A temporary folder that only this user can enter.
+pub fn create_socket_folder(parent: &Path) -> io::Result<TempDir> {
+    let mode = fs::Permissions::from_mode(0o700);
+    tempfile::Builder::new().prefix(SOCKET_FOLDER).permissions(mode).tempdir_in(parent)
+}
+
+/// Deletes the temporary folder that a killed recorder left. It is known by the start of its
 /// random name, by being private to this user, and by a socket in it.
-pub fn remove_socket_folder(folder: &Path, prefix: &str) {
-    let is_named = folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(prefix));
+pub fn remove_socket_folder(folder: &Path) {
+    let is_named = folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(SOCKET_FOLDER));
     let is_private = folder.symlink_metadata().is_ok_and(|found| {
         found.is_dir() && found.mode() & 0o777 == 0o700 && found.uid() == rustix::process::geteuid().as_raw()
     });
