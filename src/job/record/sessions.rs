@@ -93,14 +93,14 @@ impl JobSessions {
         now: Duration,
     ) {
         let own = Identity::from_launcher(|name| launcher.get(name).cloned());
-        let (own_rank, identity) = (own.rank, identity_in_job(own, &self.main.summary, &self.inherited));
+        let identity = identity_in_job(&own, &self.main.summary, &self.inherited);
         self.unprobed.awaiting_probe = None;
         let process = self
             .processes
             .entry(link)
             .or_insert_with(|| ProbedProcess::new(pid, parent, identity.clone(), now));
         process.identity = identity;
-        process.is_fork_of_rank = is_fork_of_rank(pid, own_rank);
+        process.is_fork_of_rank = is_fork_of_rank(pid, own.rank);
     }
 
     /// Notes a message of any kind, which the process sent at `time`.

@@ -8,7 +8,9 @@ use crate::support::Home;
 
 /// A server with one DCGM card, whose clock is an hour slow and which keeps no history.
 fn answer(head: &str) -> (u16, String) {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() - 3600;
+    // As from Prometheus, an answer bears the time that its question names.
+    let asked = head.split_once("&time=").map(|(_, rest)| rest.split('.').next().unwrap().parse().unwrap());
+    let now = asked.unwrap_or(SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() - 3600);
     let value = match head {
         _ if !head.contains("authorization: Bearer SECRET\r\n") => return (401, String::new()),
         _ if head.contains("/query_range?") => {
