@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::leak::Leak;
+use super::leak_search::leak_alone;
 use super::run_state::RunState;
 use super::state::SeriesState;
 use crate::model::Memory;
@@ -13,7 +14,7 @@ const RECORDER_LAG: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Grower {
-    /// No job's processes were measured.
+    /// No job's processes have a series of their own that could take the finding.
     Unknown,
     Job,
     /// The job, but its own figures show no leak: it starts up, or has ended without one.
@@ -33,12 +34,27 @@ pub fn grower(host: &Series, growth: &Leak, states: &[SeriesState], store: &Stor
         tree.leak.is_some() || tree.run_state == RunState::Running && tree.trend.climbs_past_start_up()
     };
     match trees().map(kept).reduce(|a, b| a + b) {
-        None => Grower::Unknown,
+        None if host.is_a_jobs_own_limit() => Grower::Unknown,
+        None => by_the_ranks_sum(&states[host.id.0], growth),
         // Other tasks' part in it is the job's too.
         Some(_) if host.is_a_jobs_own_limit() && trees().any(leaks) => Grower::Job,
         Some(kept) if 2.0 * kept < growth.gained().as_f64() => Grower::Others,
         Some(_) if trees().any(leaks) => Grower::Job,
         Some(_) => Grower::HealthyJob,
+    }
+}
+
+/// Ranks that use cards have no series of host memory, and only their sum is known.
+fn by_the_ranks_sum(host: &SeriesState, growth: &Leak) -> Grower {
+    let Some(sum) = host.ranks.as_deref() else { return Grower::Unknown };
+    let leak = leak_alone(sum, host.run_state);
+    let kept = leak.map_or_else(|| sum.kept_lately(growth.age), |leak| Some(leak.growth.rate() * growth.age));
+    if 2.0 * kept.unwrap_or(0.0) < growth.gained().as_f64() {
+        Grower::Others
+    } else if leak.is_some() || host.run_state == RunState::Running && sum.climbs_past_start_up() {
+        Grower::Unknown
+    } else {
+        Grower::HealthyJob
     }
 }
 

@@ -57,7 +57,7 @@ impl Leak {
     }
 }
 
-fn leak_alone(trend: &Trend, run_state: RunState) -> Option<&Climb> {
+pub fn leak_alone(trend: &Trend, run_state: RunState) -> Option<&Climb> {
     match run_state {
         RunState::Running => trend.leak(),
         RunState::Stopped => trend.leak_at(End::Clean),

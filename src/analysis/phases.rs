@@ -137,6 +137,10 @@ pub struct PhaseHistory {
     step_began: f64,
     steps_without_batch: u32,
     latest_phase: usize,
+    /// The allocator's peak counter at the last mark, if that mark read it.
+    counter_at_mark: Option<Bytes>,
+    /// Its latest known value.
+    counter: Option<Bytes>,
     /// Memory at the marks was worked out from the samples, not measured.
     pub estimated: bool,
     /// There were more than [`MAX_PHASES`].
@@ -158,7 +162,21 @@ impl PhaseHistory {
     pub fn sample(&mut self, at: f64, value: Bytes, peak: Bytes) {
         self.stretch.samples = [self.stretch.samples[1], Some((at, value.as_f64()))];
         // A peak since the previous sample may belong to the previous phase.
-        self.note_peak(if self.stretch.samples[0].is_some() { peak } else { value });
+        let is_since_mark =
+            self.stretch.samples[0].is_some() || self.counter_at_mark.is_some_and(|counter| peak > counter);
+        self.note_peak(if is_since_mark { peak } else { value });
+        if peak > value {
+            self.counter = Some(peak);
+        }
+    }
+
+    /// Before a mark is crossed. `moved_to` is the peak counter, if the mark found it changed.
+    pub fn note_counter(&mut self, moved_to: Option<Bytes>, was_read: bool) {
+        if let Some(peak) = moved_to {
+            self.note_peak(peak);
+            self.counter = Some(peak);
+        }
+        self.counter_at_mark = was_read.then_some(self.counter.unwrap_or(Bytes(0)));
     }
 
     /// If that ends a step, gives the seconds since the phase was last entered.
@@ -205,7 +223,7 @@ impl PhaseHistory {
     }
 
     /// Memory was this high in the phases that are open.
-    pub fn note_peak(&mut self, value: Bytes) {
+    fn note_peak(&mut self, value: Bytes) {
         for open in &self.open {
             self.phases[open.phase].peak = self.phases[open.phase].peak.max(Some(value));
         }

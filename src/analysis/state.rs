@@ -61,6 +61,8 @@ pub struct SeriesState {
     pub trend: Trend,
     /// Of used less reserved, once that is more than nothing.
     pub outside: Option<Box<Trend>>,
+    /// On a host, of what a job with ranks holds there.
+    pub ranks: Option<Box<Trend>>,
     pub oom: Option<Box<Incident>>,
     pub death: Option<Box<Incident>>,
     /// Its last `failed` event.

@@ -33,6 +33,11 @@ impl SeriesState {
         if !series.extras.peak_counter {
             self.follow_floor(series, at, value.saturating_add(swapped), peak.saturating_add(swapped), reach);
         }
+        if let Some(held) = series.extras.ranks_used.filter(|_| !self.has_crashed()) {
+            let (ceiling, counted) = (reach.map(Bytes::as_f64), Counted::Resident);
+            let seen = Observation { ceiling, counted, ..self.observation(series, at, held, held) };
+            self.ranks.get_or_insert_default().push(seen);
+        }
         // The CPU's "reserved" adds the page cache, which the kernel takes back by itself.
         if !series.origin.device.is_host() {
             let in_phases = !self.phases.all().is_empty();
@@ -69,9 +74,9 @@ impl SeriesState {
                 let (entering, elapsed) = (*kind == EventKind::PhaseEnter, self.clock.elapsed());
                 let stamp = (event.time, self.clock.setbacks);
                 let value = event.taken().filter(|value| self.fresh_marks && value.0 > 0);
-                if let Some(peak) = event.extras.as_ref().and_then(|extras| extras.interval_peak) {
-                    self.phases.note_peak(peak);
-                }
+                let has_counter =
+                    value.is_some() && series.origin.is_ours() && !series.origin.device.is_host();
+                self.phases.note_counter(event.extras.as_ref().and_then(|it| it.interval_peak), has_counter);
                 if let Some(value) = value.filter(|_| entering && step_part(&mark.path) == Some("backward")) {
                     self.step_curve.add(event.step().unwrap_or(0).saturating_add(1), value, true);
                 }

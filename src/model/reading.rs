@@ -66,6 +66,9 @@ pub struct Extras {
     /// What all of a Slurm job's processes hold on the host, whichever limit the counters are of.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job_used: Option<Bytes>,
+    /// What the recorded job's processes hold on the host, once its ranks have replaced its tree's series.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ranks_used: Option<Bytes>,
     /// The job's cgroup has `memory.oom.group=1`, so an OOM kill ends its recorder too.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub oom_group: bool,

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from simulated import GIB, ROOT, SIM, Cuda
+from simulated import GIB, MIB, ROOT, SIM, Cuda
 
 CARD = ("--memory", "24G")
 EXAMPLE = str(SIM / "examples/train.py")
@@ -242,6 +242,9 @@ def test_a_stall_names_the_rank_that_differs_and_a_checkpoint_is_none(newest):
     )
     assert [found["severity"] for found in newest.findings("stalled")] == ["info"]
     assert newest.report()["verdict"] != "risk"
+    # Their sum is what tells the job's growth from that of the other tests.
+    extras = [record["metadata"]["stormlog_tui"] for record in newest.records("limit_sample")]
+    assert 300 * MIB < max(found.get("ranks_used", 0) for found in extras) < 4 * GIB
 
 
 def test_compare_gates_on_the_peak_against_a_small_baseline_file(newest):

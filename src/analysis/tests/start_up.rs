@@ -1,7 +1,7 @@
 //! Start-up is no leak and no imbalance, training is no start-up, and a host's growth has an owner.
 
 use super::*;
-use crate::model::{Device, Identity, Memory};
+use crate::model::{Device, Extras, Identity, Memory};
 
 /// One memory of one process, whose MiB are a function of time.
 #[derive(Clone)]
@@ -232,6 +232,24 @@ fn a_host_that_other_programs_fill_is_no_leak_of_the_job() {
 
     let alone = live([host.to_its_end(75, rising)]);
     assert_eq!(alone.finding(FindingKind::Leak).advice, ["The Processes view shows which process grows."]);
+}
+
+#[test]
+fn the_sum_of_ranks_on_cards_tells_whose_the_growth_of_a_host_is() {
+    let host = |ranks_mib: fn(f64) -> f64, others_rate: f64| {
+        let mib = |second| 2000.0 + ranks_mib(second) + others_rate * second;
+        let events = Script::of(Memory::Host, 10_000).to_its_end(75, mib);
+        let with_sum = |event: Event| {
+            let ranks_used = Some(Bytes((ranks_mib(event.time.since(at(0.0)).as_secs_f64()) * MIB) as u64));
+            Event { extras: Some(Arc::new(Extras { ranks_used, ..Extras::default() })), ..event }
+        };
+        live([events.into_iter().map(with_sum).collect()])
+    };
+    let healthy = host(|second| 400.0 + 900.0 * ramp(second, 0.0..8.0), 60.0);
+    assert_eq!((healthy.found(), healthy.ever_found), (vec![], vec![FindingKind::Pressure]));
+    let leaking = host(|second| if second < 74.0 { 400.0 + 60.0 * second } else { 20.0 }, 0.0);
+    assert_eq!(leaking.ever_found, [FindingKind::Leak]);
+    assert_eq!(leaking.finding(FindingKind::Leak).severity, Severity::Warning);
 }
 
 #[test]

@@ -17,7 +17,8 @@ const READ_IN_METADATA: [&str; 4] = ["backend", "severity", "job_id", "world_siz
 const STEADY_PREFIXES: [&str; 5] =
     ["collector_", "supports_", "memory_capabilities", "sampling_source", "telemetry_partial"];
 
-const EXTRAS: [(&str, SetExtra); 14] = [
+const EXTRAS: [(&str, SetExtra); 15] = [
+    ("ranks_used", |extras, number| set(&mut extras.ranks_used, Some(Bytes(number)))),
     ("job_used", |extras, number| set(&mut extras.job_used, Some(Bytes(number)))),
     ("step", |extras, number| set(&mut extras.step, Some(number))),
     ("cap", |extras, number| set(&mut extras.cap, Some(Bytes(number)))),

@@ -29,8 +29,8 @@ use crate::collect::process::anonymous;
 use crate::config::Settings;
 use crate::format::probe::{Counters, DeviceFacts, PhaseChange};
 use crate::model::{
-    Event, Identity, JobState, OomCause, Origin, Pool, Process, RunId, SessionSummary, Stall, Timestamp,
-    TrainingFacts,
+    Event, Extras, Identity, JobState, Memory, OomCause, Origin, Pool, Process, RunId, SessionSummary, Stall,
+    Timestamp, TrainingFacts,
 };
 use crate::probe::Link;
 use crate::source::{Feed, Update};
@@ -233,9 +233,20 @@ impl JobSessions {
                 (Pool::Device, ..0, _) => self.tree_sample(link, event),
                 (_, _, Some(_)) => {}
                 (Pool::Device, _, None) => self.card_sample(event, now),
-                (Pool::Host | Pool::Shm, _, None) => self.main.adopt(event, &mut self.out),
+                (Pool::Host, _, None) => self.host_sample(event),
+                (Pool::Shm, _, None) => self.main.adopt(event, &mut self.out),
             }
         }
+    }
+
+    /// With no series of the job's tree, a reader still needs to tell its growth from other programs'.
+    fn host_sample(&mut self, mut event: Event) {
+        let ranks_used = self.tree.as_ref().filter(|_| !self.shows_tree).and_then(Event::taken);
+        if ranks_used.is_some() && event.origin.device.memory == Memory::Host {
+            let extras = event.extras.as_deref().copied().unwrap_or_default();
+            event.extras = Some(Arc::new(Extras { ranks_used, ..extras }));
+        }
+        self.main.adopt(event, &mut self.out);
     }
 
     pub fn note_processes(&mut self, processes: &[Process], now: Duration) {

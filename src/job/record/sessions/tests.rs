@@ -3,10 +3,12 @@ use std::collections::BTreeSet;
 use proptest::prelude::*;
 
 use super::*;
+use crate::analysis::Analysis;
 use crate::format::probe::MessageBody;
 use crate::format::probe::tests::{damaged, read_all};
-use crate::model::{Bytes, Device, DeviceUse, EventKind, Reading};
-use crate::testing::{at, origin, seeded};
+use crate::model::{Bytes, Device, DeviceUse, EventKind, Reading, SeriesId, Thresholds};
+use crate::store::Store;
+use crate::testing::{at, now_at, origin, seeded};
 
 fn sessions() -> JobSessions {
     let job = SessionSummary::begin("node", 100, Identity::default(), at(0.0));
@@ -180,4 +182,31 @@ proptest! {
         }
         prop_assert!(open.is_empty());
     }
+}
+
+#[test]
+fn a_peak_that_only_a_sample_reports_is_of_the_phase_that_it_rose_in() {
+    let mut sessions = sessions();
+    connect(&mut sessions, None);
+    let mut events = vec![sample(&mut sessions, 0.5, 70, 30)];
+    for (id, name, began, peaks) in [(1, "forward", 1.0, [30, 50, 50]), (2, "backward", 2.0, [60, 60, 60])] {
+        let mark = |action: &str, peak: u64| {
+            let [allocated, peak_allocated] = [30, peak].map(|gib| Some(Bytes::gib(gib)));
+            let counters = Counters { key: "gpu".into(), allocated, peak_allocated, ..Counters::default() };
+            let (action, path) = (action.to_owned(), vec![name.to_owned()]);
+            PhaseChange { action, id, path, devices: vec![counters], ..PhaseChange::default() }
+        };
+        sessions.phase(1, at(began), &mark("enter", peaks[0]));
+        events.extend(written(&mut sessions));
+        events.push(sample(&mut sessions, began + 0.2, 70, peaks[1]));
+        sessions.phase(1, at(began + 0.4), &mark("exit", peaks[2]));
+        events.extend(written(&mut sessions));
+    }
+    let (mut store, mut analysis) = (Store::new(Bytes::mib(1)), Analysis::default());
+    for event in &events {
+        let recorded = store.record(event, now_at(3.0), false).unwrap();
+        analysis.observe(event, recorded, &store, &Thresholds::default(), &mut Vec::new());
+    }
+    let peaks: Vec<_> = analysis.phases(SeriesId(0)).iter().map(|phase| phase.peak).collect();
+    assert_eq!(peaks, [50, 30].map(|gib| Some(Bytes::gib(gib))));
 }
