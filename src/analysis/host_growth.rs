@@ -47,15 +47,10 @@ pub fn grower(host: &Series, growth: &Leak, states: &[SeriesState], store: &Stor
 /// Ranks that use cards have no series of host memory, and only their sum is known.
 fn by_the_ranks_sum(host: &SeriesState, growth: &Leak) -> Grower {
     let Some(sum) = host.ranks.as_deref() else { return Grower::Unknown };
-    let leak = leak_alone(sum, host.run_state);
-    let kept = leak.map_or_else(|| sum.kept_lately(growth.age), |leak| Some(leak.growth.rate() * growth.age));
-    if 2.0 * kept.unwrap_or(0.0) < growth.gained().as_f64() {
-        Grower::Others
-    } else if leak.is_some() || host.run_state == RunState::Running && sum.climbs_past_start_up() {
-        Grower::Unknown
-    } else {
-        Grower::HealthyJob
-    }
+    // What the ranks free as they end was still theirs.
+    let climb = leak_alone(sum, host.run_state).or(sum.climb().filter(|climb| climb.doubted.is_some()));
+    let kept = climb.map(|climb| climb.top.level - climb.onset.level).or_else(|| sum.kept_lately(growth.age));
+    if 2.0 * kept.unwrap_or(0.0) < growth.gained().as_f64() { Grower::Others } else { Grower::Unknown }
 }
 
 /// The process trees that count toward the limit of `host`.

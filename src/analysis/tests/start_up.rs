@@ -249,6 +249,7 @@ fn the_sum_of_ranks_on_cards_tells_whose_the_growth_of_a_host_is() {
     assert_eq!((healthy.found(), healthy.ever_found), (vec![], vec![FindingKind::Pressure]));
     let leaking = host(|second| if second < 74.0 { 400.0 + 60.0 * second } else { 20.0 }, 0.0);
     assert_eq!(leaking.ever_found, [FindingKind::Leak]);
+    assert_eq!(leaking.alerts_of(AlertKind::Leak).first(), Some(&Severity::Warning), "while it runs");
     assert_eq!(leaking.finding(FindingKind::Leak).severity, Severity::Warning);
 }
 
