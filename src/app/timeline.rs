@@ -93,7 +93,7 @@ impl Viewport {
     ) {
         let cell = window.span().as_nanos() as i64 / i64::from(width.max(1));
         let from = self.cursor.unwrap_or(window.to);
-        let cursor = Timestamp(from.0.saturating_add(cells * cell)).min(last).max(first);
+        let cursor = Timestamp(from.0.saturating_add(cells.saturating_mul(cell))).min(last).max(first);
         self.cursor = Some(cursor);
         self.end = Some(window.to.max(cursor).min(cursor.plus(window.span())));
     }

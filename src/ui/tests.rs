@@ -321,6 +321,20 @@ fn input() -> impl Strategy<Value = Message> {
     ]
 }
 
+#[test]
+fn samples_centuries_apart_can_be_charted() {
+    let mut rig = Rig::empty();
+    let interval = std::time::Duration::from_secs(5_000_000_000);
+    let slow = std::sync::Arc::new(Origin { interval, ..(*origin(0)).clone() });
+    let event = |seconds| sample(&slow, seconds, 100);
+    rig.feed(Update::Events { events: vec![event(-5e9), event(0.0)], live: false });
+    rig.send(Message::Refresh);
+    for keys in ["1", "+", "+++++++++++++++++++++", "["] {
+        rig.press(keys);
+        assert!(rig.screen((100, 36)).contains("100 MiB"));
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(12))]
 
@@ -336,13 +350,14 @@ proptest! {
     }
 
     #[test]
-    fn any_times_and_sizes_can_be_charted(points in prop::collection::vec((0..i64::MAX, any::<u64>(), any::<Option<u64>>()), 1..12)) {
+    fn any_times_and_sizes_can_be_charted(points in prop::collection::vec((prop_oneof![any::<i64>(), Just(i64::MIN), Just(i64::MAX)], any::<u64>(), any::<Option<u64>>()), 1..12)) {
         let mut rig = Rig::empty();
         let event = |(time, allocated, total): (i64, u64, Option<u64>)| {
             let reading = crate::model::Reading { allocated: Some(Bytes(allocated)), total: total.map(Bytes), ..Default::default() };
             Event::new(crate::model::Timestamp(time), EventKind::Sample, origin(0)).with_reading(reading)
         };
         rig.feed(Update::Events { events: points.into_iter().map(event).collect(), live: false });
+        rig.send(Message::Refresh);
         for keys in ["1", "=", "h", "+", "[", "y", "2", "1t"] {
             rig.press(keys);
             prop_assert!(rig.screen((100, 36)).contains("rank 0"));

@@ -206,6 +206,44 @@ raise ValueError
     assert newest.findings("failed")[0]["step"] == 6 and report["phases"][0]["phase"] == "step"
 
 
+SHARDED = """
+from torch import nn
+from torch.distributed import fsdp
+from torch.distributed.optim import ZeroRedundancyOptimizer
+rank, kind = int(os.environ["RANK"]), sys.argv[1]
+store = "file://" + os.path.abspath("store")
+torch.distributed.init_process_group("gloo", store, rank=rank, world_size=2)
+model = nn.Sequential(*(nn.Linear(512, 512, bias=False) for _ in range(4)))
+if kind == "fully_shard":
+    mesh = torch.distributed.init_device_mesh("cpu", (2,))
+    for part in (*model, model):
+        fsdp.fully_shard(part, mesh=mesh)
+if kind == "zero":
+    model = nn.parallel.DistributedDataParallel(model)
+    optimizer = ZeroRedundancyOptimizer(model.parameters(), torch.optim.AdamW)
+else:
+    optimizer = torch.optim.AdamW(model.parameters())
+for _ in range(6):
+    optimizer.zero_grad()
+    model(torch.ones(8, 512)).sum().backward()
+    optimizer.step()
+    time.sleep(0.15)
+torch.distributed.destroy_process_group()
+"""
+
+
+@pytest.mark.parametrize(("kind", "whole"), [("fully_shard", 2 * MIB), ("zero", 4 * MIB)])
+def test_a_rank_of_a_sharded_model_counts_its_own_shard(newest, kind, whole):
+    ranks = 'for rank in 0 1; do RANK=$rank WORLD_SIZE=2 "$@" & done; wait'
+    shell = ["sh", "-c", ranks, "sh", newest.python, "job.py", kind]
+    newest.run(SHARDED, job=("-c", f"import os; os.execvp('sh', {shell!r})"))
+    found = newest.report()["breakdown"]
+    assert sorted(row["rank"] for row in found) == [0, 1], found
+    for row in found:
+        assert (row["parameter_bytes"], row["gradient_bytes"]) == (whole, whole), row
+        assert row["optimizer_bytes"] == pytest.approx(4 * MIB, rel=0.01), row
+
+
 RANKS = """
 def main(rank):
     torch.cuda.set_device(rank)

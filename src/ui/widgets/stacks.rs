@@ -26,16 +26,16 @@ impl Slots {
     pub fn new(series: &Series, window: TimeRange, used: u16, cells: u16) -> Self {
         let used = i64::from(used.max(1));
         // A scrolling window moves by whole cells, so that old data does not shimmer.
-        let cell = window.span().as_nanos() as i64 / used + 1;
+        let cell = (window.span().as_nanos() as i64 / used).saturating_add(1);
         let end = if window.is_whole {
             window.to.0
         } else {
-            (window.to.0.div_euclid(cell) + 1).saturating_mul(cell) - 1
+            (window.to.0.div_euclid(cell) + 1).saturating_mul(cell).saturating_sub(1)
         };
         let from = Timestamp(end.saturating_sub(cell.saturating_mul(used)) + 1);
         // Zoomed in, the data reaches the edges only with the samples beyond them.
-        let lead =
-            if window.is_whole { 0 } else { (2 * series.interval().as_nanos() as i64 / cell + 1).min(used) };
+        let beyond = (2 * series.interval().as_nanos() / cell as u128 + 1).min(used as u128) as i64;
+        let lead = if window.is_whole { 0 } else { beyond };
         let trail = if window.at_end { 0 } else { lead };
         let first = Timestamp(from.0.saturating_sub(lead.saturating_mul(cell)));
         let last = Timestamp(end.saturating_add(trail.saturating_mul(cell)));
