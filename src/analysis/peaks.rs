@@ -29,6 +29,8 @@ pub struct Spike {
 #[derive(Debug, Default)]
 pub struct PeakHistory {
     samples: u64,
+    /// The sample at which start-up ended.
+    learning_from: u64,
     /// The highest value outside spikes.
     usual: f64,
     /// The same since start-up ended.
@@ -61,7 +63,11 @@ impl PeakHistory {
     }
 
     pub fn forget_start_up(&mut self) {
-        self.usual_in_training = 0.0;
+        (self.usual_in_training, self.learning_from) = (0.0, self.samples);
+        // The rise into the first steps is no spike, however short the run.
+        if let Some((rise, _)) = self.excursion.take() {
+            self.usual = rise.top.value.as_f64();
+        }
     }
 
     pub fn update(&mut self, usage: MemoryUse) {
@@ -75,7 +81,8 @@ impl PeakHistory {
             (self.record, self.rose_at) = (value, (self.samples > 1).then_some(usage.at));
         }
 
-        if self.samples > LEARNING && self.usual > 0.0 && value > STANDS_OUT * self.usual {
+        if self.samples > self.learning_from + LEARNING && self.usual > 0.0 && value > STANDS_OUT * self.usual
+        {
             let begun = Spike { top: usage, usual: self.usual, count: 1, sample: self.samples };
             let (rise, since) = self.excursion.get_or_insert((begun, usage.at));
             if usage.value > rise.top.value {

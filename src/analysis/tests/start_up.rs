@@ -265,6 +265,22 @@ fn a_host_that_the_job_fills_leaks() {
 }
 
 #[test]
+fn a_short_training_is_no_spike_over_its_start_up_and_an_outsize_step_is_one() {
+    let card = Script::of(Memory::Device, 24_000);
+    let short = |second: f64| if (10.0..13.0).contains(&second) { 4000.0 } else { 500.0 };
+    assert_eq!(live([card.clone().stepping(10.0..13.0, 0.25).to_its_end(16, short)]).ever_found, []);
+    let outsize = |second: f64| match second as u32 {
+        ..10 => 500.0,
+        30 => 9000.0,
+        _ => 4000.0,
+    };
+    assert_eq!(
+        live([card.stepping(10.0..50.0, 0.25).to_its_end(50, outsize)]).found(),
+        [(FindingKind::Spike, 0)]
+    );
+}
+
+#[test]
 fn memory_that_a_killed_worker_frees_is_no_spike() {
     let mib =
         |second: f64| if (30.0..36.0).contains(&second) { 200.0 + 100.0 * (second - 30.0) } else { 200.0 };

@@ -51,7 +51,7 @@ impl Comparison<'_> {
             (
                 steps.map(line),
                 "step",
-                "after each forward pass, or else as sampled; a peak can lie between readings",
+                "after each forward pass that was read, or else as sampled; fast steps are read only now and then",
             )
         } else {
             (pair.series.map(by_second), "second", "by the time since each began, as no steps were seen")
