@@ -45,6 +45,7 @@ pub fn vanished(ranks: &[SeriesId], states: &[SeriesState], store: &Store, now: 
 fn may_have_died(series: &Series, state: &SeriesState, store: &Store, now: Now) -> bool {
     let session_end = store.session_of(series).span.map_or(series.last_event, |(_, last)| last);
     matches!(state.run_state, RunState::Running | RunState::BrokeOff)
+        && series.latest.is_some()
         // The age of a record from the future says nothing.
         && (state.activity.delay > Delay::None || state.clock.wall().since(now.wall) > series.cadence().gap())
         && series.health != Health::Unhealthy

@@ -56,7 +56,13 @@ impl SeriesState {
         alerts: &mut Alerts,
     ) -> Option<f64> {
         match &event.body {
-            Body::Census(census) => self.censuses.get_or_insert_default().add(census),
+            Body::Census(census) => {
+                // The host memory of a rank on a card has no samples to keep its time.
+                if series.latest.is_none() {
+                    self.clock.advance(event.time, series.interval());
+                }
+                self.censuses.get_or_insert_default().add(census);
+            }
             Body::Stall(stall) => self.pauses.get_or_insert_default().add(event.time, stall),
             Body::Breakdown(breakdown) => {
                 for (part, peak) in breakdown.part_peaks.iter().take(8) {

@@ -125,6 +125,11 @@ impl Series {
         self.origin.is_log() && self.latest.is_none()
     }
 
+    /// Whether it is the host memory of a rank on a card, which has censuses and failures but no samples.
+    pub fn is_unsampled_host_memory(&self) -> bool {
+        self.origin.is_ours() && self.origin.device.is_host() && self.latest.is_none()
+    }
+
     /// Whether it is a card as the driver sees it, outside any run.
     pub fn is_of_the_driver(&self) -> bool {
         self.origin.run.is_none() && !self.origin.device.is_host() && self.peaks.allocated.is_none()

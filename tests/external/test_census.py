@@ -4,10 +4,11 @@ import json
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import pytest
-from simulated import MIB, ROOT, python_with
+from simulated import MIB, ROOT, Cuda, python_with
 from stormlog.telemetry import load_telemetry_events
 
 TRAINING = """
@@ -61,6 +62,18 @@ def test_a_leak_on_a_card_has_its_holder_its_line_and_its_size_for_each_step(cud
     assert leak["step"] > 0 and fix in leak["advice"][0]
     # PyTorch 2.8 cannot show what a graph has saved without running the job's hooks.
     assert leak["holder_detail"]["is_guess"] == (cuda.is_oldest and fix == "loss.item()")
+
+
+def test_a_rank_on_a_card_that_leaks_host_memory_is_named_and_alerted_at_the_right_time(binary):
+    cuda, began = Cuda(binary, "newest"), time.time_ns()
+    ranks = 'for rank in 0 1; do RANK=$rank WORLD_SIZE=2 "$@" & done; wait'
+    shell = ["sh", "-c", ranks, "sh", cuda.python, "job.py"]
+    keep = 'if os.environ["RANK"] == "1": kept.append(torch.ones(MIB // 4))'
+    cuda.run(TRAINING.format(keep=keep), job=("-c", f"import os; os.execvp('sh', {shell!r})"))
+    [leak] = [it for it in cuda.findings("leak") if it["holder"]]
+    assert (leak["rank"], leak["holder"], leak["site"]["line"]) == (1, "kept", line_of(keep))
+    assert min(it["timestamp_ns"] for it in cuda.records("warning")) > began
+    assert [it["device_id"] for it in cuda.report()["devices"]] == [0, 0]
 
 
 def test_an_oom_on_a_card_lists_what_holds_it(cuda):

@@ -264,7 +264,10 @@ fn place(origin: &crate::model::Origin) -> RowKey<'_> {
 fn devices<'s>(store: &'s Store) -> Vec<DeviceRow<'s>> {
     let mut devices = BTreeMap::new();
     let is_listed = |series: &&Series| {
-        series.origin.device.memory.is_tracked() && !store.is_launcher(series) && !series.is_only_a_failure()
+        series.origin.device.memory.is_tracked()
+            && !store.is_launcher(series)
+            && !series.is_only_a_failure()
+            && !series.is_unsampled_host_memory()
     };
     for series in store.all().iter().filter(is_listed) {
         let (place, peaks) = (place(&series.origin), series.peaks);

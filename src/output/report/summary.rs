@@ -56,7 +56,9 @@ impl<'a> Report<'a> {
             let is_over = series.origin.device.memory.is_limit() && self.store.is_replaced(series);
             self.store.is_launcher(series) || is_over && self.store.is_beside_ranks(series)
         };
-        let listed = |series: &&Series| worst.contains_key(&series.id) || !is_prelude(series);
+        let listed = |series: &&Series| {
+            worst.contains_key(&series.id) || !is_prelude(series) && !series.is_unsampled_host_memory()
+        };
         let mut series: Vec<_> =
             self.store.all().iter().filter(listed).filter(|series| !series.is_only_a_failure()).collect();
         series.sort_by_cached_key(|series| {
