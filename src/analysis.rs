@@ -193,7 +193,8 @@ impl Analysis {
     pub fn outlook(&self, series: SeriesId) -> Outlook {
         let Some(state) = self.states.get(series.0) else { return Outlook::Unknown };
         let run_state = if state.killed_with_recorder { RunState::Crashed } else { state.run_state };
-        if let Some(held) = state.held_leak().filter(|_| state.growth().is_none()) {
+        let held = state.held_leak().or_else(|| self.states[state.leaking_rank?.0].held_leak());
+        if let Some(held) = held.filter(|_| state.growth().is_none()) {
             let left = held.time_left().filter(|_| !run_state.is_dead());
             let forecast = left.map(|likely| Forecast { likely, earliest: likely, latest: likely });
             return Outlook::Growing {

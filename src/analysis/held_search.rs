@@ -41,7 +41,11 @@ pub fn judge(store: &Store, states: &mut [SeriesState]) {
         // The samples cannot know of a cap.
         let is_capped = held.class == GrowthClass::Capped;
         state.leak.take_if(|leak| is_capped && !held.has_stopped && held.rate >= leak.rate() / 2.0);
+        let charted = held.room.filter(|_| held.is_leak() && !series.has_figures());
         state.set_held(held);
+        if let Some(room) = charted {
+            states[room.series.0].leaking_rank = Some(series.id);
+        }
     }
 }
 

@@ -19,7 +19,7 @@ use super::run_state::{Activity, RunState};
 use super::step_curve::StepCurve;
 use super::steps::Steps;
 use super::trend::Trend;
-use crate::model::{Bytes, Event, Finding, Levels, Pool, Reading, Severity};
+use crate::model::{Bytes, Event, Finding, Levels, Pool, Reading, SeriesId, Severity};
 use crate::store::{Point, Series};
 
 /// The last OOM of a series, or its death.
@@ -63,6 +63,8 @@ pub struct SeriesState {
     pub outside: Option<Box<Trend>>,
     /// On a host, of what a job with ranks holds there.
     pub ranks: Option<Box<Trend>>,
+    /// On a host, the series of a rank on a card that leaks there.
+    pub leaking_rank: Option<SeriesId>,
     pub oom: Option<Box<Incident>>,
     pub death: Option<Box<Incident>>,
     /// Its last `failed` event.

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from simulated import MIB, ROOT, Cuda, python_with
 from stormlog.telemetry import load_telemetry_events
+from termlab import Terminal
 
 TRAINING = """
     model = torch.nn.Sequential(torch.nn.Linear(1024, 1024), torch.nn.ReLU()).cuda()
@@ -74,6 +75,8 @@ def test_a_rank_on_a_card_that_leaks_host_memory_is_named_and_alerted_at_the_rig
     assert (leak["rank"], leak["holder"], leak["site"]["line"]) == (1, "kept", line_of(keep))
     assert min(it["timestamp_ns"] for it in cuda.records("warning")) > began
     assert [it["device_id"] for it in cuda.report()["devices"]] == [0, 0]
+    with Terminal([binary, "--follow", "sink"], (160, 48)) as screen:
+        assert screen.wait_for(r"trend +\+[\d.]+ MiB/s", 30), screen.text()
 
 
 def test_an_oom_on_a_card_lists_what_holds_it(cuda):
