@@ -45,6 +45,7 @@ pub fn in_phase(path: Option<&str>, steps: Option<(u64, u64)>) -> String {
     let at_step = steps.map(|(_, last)| format!(" at step {last}")).unwrap_or_default();
     match path {
         Some(BUILDING_PHASE) => format!(" while {BUILDING_PHASE}"),
+        Some(path) if after_step(path) == Some("") && steps.is_none() => " during training".to_owned(),
         Some(path) if after_step(path).is_some() => format!(" in {}", phase_label(path, steps)),
         Some(path) => format!(" in {path}{at_step}"),
         None => at_step,
@@ -70,4 +71,5 @@ fn only_the_probe_s_group_of_steps_is_shown_by_another_name() {
     assert_eq!(phase_label("step group / optimizer", None), "steps / optimizer");
     assert_eq!(phase_label("step group", Some((120, 128))), "steps 120–128");
     assert_eq!(phase_label("step grouping", Some((120, 128))), "step grouping");
+    assert_eq!(in_phase(Some("step group"), None), " during training");
 }
