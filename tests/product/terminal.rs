@@ -142,6 +142,17 @@ fn it_tracks_on_an_unsized_terminal_and_the_view_returns_with_the_room() {
 }
 
 #[test]
+fn no_key_waits_for_the_next_after_a_burst_or_a_resize() {
+    let home = Home::new();
+    let mut pty = Pty::spawn(&home.command(&["--backend", "cpu"]), SIZE);
+    pty.wait_for("q quit");
+    pty.resize((100, 30));
+    // More than the reader takes at once.
+    pty.send(&("1".repeat(3000) + "q"));
+    assert_eq!(pty.wait_exit().code(), Some(0));
+}
+
+#[test]
 fn without_a_utf8_locale_everything_is_ascii_and_the_chart_is_drawn() {
     let home = Home::new();
     let path = corpus("jsonl/cuda-python-json.jsonl");
