@@ -293,12 +293,12 @@ def test_a_leak_toward_the_limit_is_told_in_time_and_its_kill_is_an_oom(slurm, s
     assert (slurm.folder / "warned").stat().st_mtime - began < (ended - began) * 2 / 3
 
     # From the recording alone, and then with Slurm's word.
-    # Another test's `runs` may have stored that word already, though not in the sink.
+    # Another test's `runs` may have stored that word with the run, where a copy would find it.
     (sink,) = slurm.folder.glob(f"state/*/runs/*-job{job}-*/sink")
     copy, name = shutil.copytree(sink, Path("copy").resolve()), f"job:{job}"
     no_slurm = {"PATH": ""}
     for word, env, is_certain in [
-        (copy, no_slurm, False),
+        (copy, {**no_slurm, "XDG_STATE_HOME": str(Path("no runs").resolve())}, False),
         (name, {}, True),
         (name, no_slurm, True),
     ]:
