@@ -79,6 +79,30 @@ def test_a_graph_s_private_pool_counts_as_taken_until_the_graph_is_gone(cuda):
 
 
 @pytest.mark.parametrize(
+    ("owner", "use"), [("CUDAGraph", "graph"), ("MemPool", "use_mem_pool")], ids=["graph", "pool"]
+)
+def test_a_private_pool_stops_counting_at_once_where_snapshots_are_slow(cuda, owner, use):
+    script = f"""
+        weights, owner = hold(8 * GIB), torch.cuda.{owner}()
+        with torch.cuda.{use}(owner):
+            hold(70 * GIB)
+        take = torch.cuda.memory_snapshot
+        def slowly():
+            began, segments = time.thread_time(), take()
+            while time.thread_time() < began + 0.2: pass
+            return segments
+        torch.cuda.memory_snapshot = slowly
+        try: hold(4 * GIB)
+        except torch.OutOfMemoryError: del owner
+        hold(30 * GIB); samples(3)
+    """
+    cuda.run(script)
+    extras = [sample["metadata"]["stormlog_tui"] for sample in cuda.records("sample")]
+    assert 70 * GIB in {extra.get("set_aside") for extra in extras}
+    assert cuda.status()[0]["percent"] == pytest.approx(100 * 8 / 79.6, abs=0.1)
+
+
+@pytest.mark.parametrize(
     "failure",
     [
         "with torch.cuda.graph(torch.cuda.CUDAGraph()): hold(70 * GIB); hold(75 * GIB)",

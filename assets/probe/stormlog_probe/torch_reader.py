@@ -127,7 +127,7 @@ class _TorchReader:
                 "active": _figure(stats, "active_bytes"),
                 "inactive_split": _figure(stats, "inactive_split_bytes") if native else None,
                 "expandable": self.expandable,
-                "set_aside": self.private_pools.free.get(index),
+                "set_aside": self.private_pools.free_on(index),
                 "retries": stats.get("num_alloc_retries") if native else None,
                 "ooms": stats.get("num_ooms"),
                 **pinned,

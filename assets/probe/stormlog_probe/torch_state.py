@@ -28,9 +28,9 @@ class _TorchState:
         # The threads that are inside `with`.
         self.users: list[int] = []
         self.capturing: set[int] = set()
-        # By the id of each captured graph: a weak reference to it, and its private pool.
-        self.graphs: dict[int, tuple[Any, Any]] = {}
-        self.pools_of_deleted_graphs: set[Any] = set()
+        # By the id of each captured graph and `MemPool`: a weak reference to it, and its pool.
+        self.owners: dict[int, tuple[Any, Any]] = {}
+        self.pools_of_deleted_owners: set[Any] = set()
         # How often a private pool has come or gone.
         self.pool_changes = 0
         self.after_each_capture: Callable[[], None] = lambda: None
@@ -51,7 +51,7 @@ class _TorchState:
 
     def released_pools(self) -> set[Any]:
         """The pools that the allocator takes back when it needs room."""
-        return self.pools_of_deleted_graphs - {pool for _, pool in list(self.graphs.values())}
+        return self.pools_of_deleted_owners - {pool for _, pool in list(self.owners.values())}
 
     def watch(self, module: str, graph_class: str) -> None:
         graph, pool = _loaded(module, graph_class), _loaded(module, "MemPool")
@@ -59,9 +59,9 @@ class _TorchState:
             self.wrap(graph, "capture_begin", self.before_capture, failed=self.end_capture)
             for name in ("capture_end", "capture_end_post"):
                 self.wrap(graph, name, after=self.after_capture, failed=self.end_capture)
-            self.wrap(graph, "reset", after=lambda graph: self.forget_graph(id(graph)))
+            self.wrap(graph, "reset", after=lambda graph: self.forget_owner(id(graph)))
         if pool:
-            self.wrap(pool, "__init__", self.before_pool)
+            self.wrap(pool, "__init__", self.before_pool, lambda new: self.note_owner(new, new.id))
             # Whoever allocates into a pool first asks for its id.
             self.wrap(pool, "id", self.use_pool)
         if graph and _loaded(module, "is_initialized")():
@@ -133,19 +133,21 @@ class _TorchState:
         self.capturing.discard(id(graph))
 
     def after_capture(self, graph: Any) -> None:
-        key = id(graph)
         self.end_capture(graph)
-        self.graphs[key] = (ref(graph, lambda _: self.forget_graph(key)), tuple(graph.pool()))
-        self.pool_changes += 1
+        self.note_owner(graph, graph.pool())
         self.after_each_capture()
 
-    def forget_graph(self, key: int) -> None:
-        if key in self.graphs:
-            self.pools_of_deleted_graphs.add(self.graphs.pop(key)[1])
+    def note_owner(self, owner: Any, pool: Any) -> None:
+        key = id(owner)
+        self.owners[key] = (ref(owner, lambda _: self.forget_owner(key)), tuple(pool))
+        self.pool_changes += 1
+
+    def forget_owner(self, key: int) -> None:
+        if key in self.owners:
+            self.pools_of_deleted_owners.add(self.owners.pop(key)[1])
             self.pool_changes += 1
 
     def before_pool(self, pool: Any, allocator: Any = None, *_: Any, **__: Any) -> None:
-        self.pool_changes += 1
         if allocator is not None:
             # Once the pool is gone, its blocks are freed by whichever thread next needs room.
             self.pools[id(pool)] = ref(pool, lambda _: self.pool_threads.add(None))
