@@ -11,7 +11,7 @@ MIB, GIB = 1 << 20, 1 << 30
 PYTHONS = {"oldest": "venv-torch-2.8", "newest": "venv"}
 
 # A job that waits ends by itself if its test has gone.
-PRELUDE = """import os, sys, time, torch
+PRELUDE = """import os, re, sys, time, torch
 MIB, GIB = 1 << 20, 1 << 30
 def hold(size, device="cuda"): return torch.empty(int(size), dtype=torch.uint8, device=device)
 def until(done):
@@ -21,13 +21,15 @@ def until(done):
         time.sleep(0.02)
 def wait(name): until(lambda: os.path.exists(name))
 def touch(name): open(name, "w").close()
-def count(text):
+def recording():
     names = [name for name in os.listdir("sink") if name.endswith(".jsonl")]
-    return sum(open("sink/" + name).read().count(text) for name in names)
+    return "".join(open("sink/" + name).read() for name in names)
+def count(text): return recording().count(text)
 def recorded(text): until(lambda: count(text))
 def samples(more):
-    seen = count("stormlog_tui.probe")
-    until(lambda: count("stormlog_tui.probe") >= seen + more)
+    # By their times, since earlier ones may still be on their way to the file.
+    now, pattern = time.time_ns(), r'(\\d+),"event_type":"sample","collector":"stormlog_tui.probe'
+    until(lambda: sum(int(at) > now for at in re.findall(pattern, recording())) >= more)
 """
 
 
@@ -60,6 +62,13 @@ class Cuda:
         done = subprocess.run(command, capture_output=True, text=True, timeout=240)
         assert done.returncode == status, done.stderr
         return done
+
+    def run_ranks(self, count, script, *arguments, **options):
+        """A shell is the launcher, since torchrun takes seconds to start."""
+        each = f'RANK=$rank LOCAL_RANK=$rank WORLD_SIZE={count} "$@"'
+        ranks = f"for rank in $(seq 0 {count - 1}); do {each} & done; wait"
+        shell = ["sh", "-c", ranks, "sh", self.python, "job.py", *arguments]
+        return self.run(script, job=("-c", f"import os; os.execvp('sh', {shell!r})"), **options)
 
     def text(self):
         shown = subprocess.check_output([self.binary, "report", "sink"], text=True)

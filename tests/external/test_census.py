@@ -67,10 +67,8 @@ def test_a_leak_on_a_card_has_its_holder_its_line_and_its_size_for_each_step(cud
 
 def test_a_rank_on_a_card_that_leaks_host_memory_is_named_and_alerted_at_the_right_time(binary):
     cuda, began = Cuda(binary, "newest"), time.time_ns()
-    ranks = 'for rank in 0 1; do RANK=$rank WORLD_SIZE=2 "$@" & done; wait'
-    shell = ["sh", "-c", ranks, "sh", cuda.python, "job.py"]
     keep = 'if os.environ["RANK"] == "1": kept.append(torch.ones(MIB // 4))'
-    cuda.run(TRAINING.format(keep=keep), job=("-c", f"import os; os.execvp('sh', {shell!r})"))
+    cuda.run_ranks(2, TRAINING.format(keep=keep))
     [leak] = [it for it in cuda.findings("leak") if it["holder"]]
     assert (leak["rank"], leak["holder"], leak["site"]["line"]) == (1, "kept", line_of(keep))
     assert min(it["timestamp_ns"] for it in cuda.records("warning")) > began

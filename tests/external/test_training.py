@@ -234,9 +234,7 @@ torch.distributed.destroy_process_group()
 
 @pytest.mark.parametrize(("kind", "whole"), [("fully_shard", 2 * MIB), ("zero", 4 * MIB)])
 def test_a_rank_of_a_sharded_model_counts_its_own_shard(newest, kind, whole):
-    ranks = 'for rank in 0 1; do RANK=$rank WORLD_SIZE=2 "$@" & done; wait'
-    shell = ["sh", "-c", ranks, "sh", newest.python, "job.py", kind]
-    newest.run(SHARDED, job=("-c", f"import os; os.execvp('sh', {shell!r})"))
+    newest.run_ranks(2, SHARDED, kind)
     found = newest.report()["breakdown"]
     assert sorted(row["rank"] for row in found) == [0, 1], found
     for row in found:
@@ -267,10 +265,7 @@ main(int(os.environ["RANK"]))
 
 
 def test_a_stall_names_the_rank_that_differs_and_a_checkpoint_is_none(newest):
-    ranks = 'for rank in 0 1 2; do RANK=$rank LOCAL_RANK=$rank WORLD_SIZE=3 "$@" & done; wait'
-    shell = ["sh", "-c", ranks, "sh", newest.python, "job.py", newest.binary]
-    launch = f"import os; os.execvp('sh', {shell!r})"
-    newest.run(SOON + RANKS, cards=("--cards", "3"), job=("-c", launch))
+    newest.run_ranks(3, SOON + RANKS, newest.binary, cards=("--cards", "3"))
     during = json.loads(Path("during").read_text())
     (stall,) = [found for found in during["findings"] if found["kind"] == "stalled"]
     assert (stall["severity"], stall["rank"], stall["step"]) == ("warning", 1, 9), stall
