@@ -33,6 +33,8 @@ struct Command {
     about: &'static str,
     /// The shared flags that it takes. With none, it reads no config file either.
     groups: &'static [Group],
+    /// Flags of those groups that it refuses with a reason, and leaves out of its help.
+    refuses: &'static [&'static str],
     /// Adds its own arguments.
     arguments: fn(clap::Command) -> clap::Command,
     run: fn(&ArgMatches, Settings) -> anyhow::Result<Exit>,
@@ -76,7 +78,12 @@ impl Command {
                 }
             })
         }
-        self.groups.iter().flat_map(|&group| of_group(LEVEL_KEYS, group).chain(of_group(KEYS, group)))
+        let all =
+            self.groups.iter().flat_map(|&group| of_group(LEVEL_KEYS, group).chain(of_group(KEYS, group)));
+        all.map(|flag| {
+            let is_refused = self.refuses.contains(&flag.get_id().as_str());
+            flag.hide(is_refused)
+        })
     }
 
     fn settings(&self, matches: &ArgMatches) -> anyhow::Result<Settings> {

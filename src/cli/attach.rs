@@ -16,6 +16,7 @@ pub(super) const COMMAND: Command = Command {
     name: "attach",
     about: "Reopen a run, live or ended",
     groups: &[Group::Screen],
+    refuses: &[],
     arguments: |command| {
         command.arg(
             Arg::new("RUN")

@@ -15,6 +15,7 @@ pub(super) const COMMAND: Command = Command {
     name: "compare",
     about: "Say what changed in memory from run A to run B",
     groups: &[Group::Comparison, Group::Files],
+    refuses: &[],
     arguments: |command| {
         let side =
             |name: &'static str| Arg::new(name).required(true).value_parser(clap::value_parser!(PathBuf));

@@ -28,6 +28,7 @@ pub(super) const COMMAND: Command = Command {
         Group::Identity,
         Group::Files,
     ],
+    refuses: &[],
     arguments: |command| {
         let paths = Arg::new("PATH").num_args(1..).value_parser(clap::value_parser!(PathBuf));
         source_arguments(command.arg(paths.help("Recordings to open and follow, as with --follow")))

@@ -20,6 +20,7 @@ pub(super) const COMMAND: Command = Command {
     name: "diagnose",
     about: "Write a diagnostic bundle and print its path; exit with 2 if it shows a memory risk",
     groups: &[Group::Devices, Group::Ssh, Group::Prometheus, Group::Levels, Group::Identity],
+    refuses: &[],
     arguments: |command| {
         let output = Arg::new("output")
             .short('o')

@@ -28,6 +28,7 @@ pub(super) const COMMAND: Command = Command {
     name: "export",
     about: "Convert recordings to one CSV, JSON or JSONL file of v4 records",
     groups: &[Group::Files],
+    refuses: &[],
     arguments: |command| {
         let output = Arg::new("output").short('o').long("output").value_name("FILE").required(true);
         let output = output.value_parser(clap::value_parser!(PathBuf));

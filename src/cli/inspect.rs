@@ -34,6 +34,7 @@ pub(super) const COMMAND: Command = Command {
         Group::Serving,
         Group::Screen,
     ],
+    refuses: &ONLY_FOR_RUN,
     arguments: |command| {
         let switch = |name| Arg::new(name).long(name).action(ArgAction::SetTrue);
         let pid = Arg::new("PID").required(true).value_parser(clap::value_parser!(u32).range(1..));

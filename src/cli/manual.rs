@@ -28,6 +28,7 @@ pub(super) fn man(program: &clap::Command, commands: &[Command]) -> anyhow::Resu
         let own = (command.arguments)(clap::Command::new(command.name));
         let shared: Vec<_> = command
             .flags()
+            .filter(|flag| !flag.is_hide_set())
             .map(|flag| format!("\\-\\-{}", flag.get_id().as_str().replace('-', "\\-")))
             .collect();
         let unlisted = command

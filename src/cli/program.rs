@@ -31,6 +31,7 @@ const COMPLETIONS: Command = Command {
     name: "completions",
     about: "Print completions for a shell",
     groups: &[],
+    refuses: &[],
     arguments: |command| {
         command.arg(Arg::new("SHELL").required(true).value_parser(clap::value_parser!(Shell)))
     },
@@ -41,6 +42,7 @@ const MAN: Command = Command {
     name: "man",
     about: "Print the manual page",
     groups: &[],
+    refuses: &[],
     arguments: |command| command,
     run: |_, _| manual::man(&definition(), COMMANDS),
 };

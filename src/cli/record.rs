@@ -38,6 +38,7 @@ pub(super) const COMMAND: Command = Command {
         Group::Identity,
         Group::Files,
     ],
+    refuses: &[],
     arguments: |command| {
         let switch = |name| Arg::new(name).long(name).action(ArgAction::SetTrue);
         let duration = Arg::new("duration").long("duration").value_name("T").value_parser(parse_duration);

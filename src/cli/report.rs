@@ -20,6 +20,7 @@ pub(super) const COMMAND: Command = Command {
     name: "report",
     about: "Summarise a recording, and say what went wrong in it",
     groups: &[Group::Levels, Group::Files],
+    refuses: &[],
     arguments: |command| {
         let check = "Exit with 2 on a memory risk: a finding that is a warning or critical";
         with_output_flags(command.arg(inputs::argument()), check)

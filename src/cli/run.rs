@@ -37,6 +37,7 @@ pub(super) const COMMAND: Command = Command {
         Group::Screen,
         Group::Identity,
     ],
+    refuses: &["pid"],
     arguments: |command| {
         let switch = |name| Arg::new(name).long(name).action(ArgAction::SetTrue);
         let words = Arg::new("COMMAND").required(true).num_args(1..).trailing_var_arg(true);

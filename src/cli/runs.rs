@@ -18,6 +18,7 @@ pub(super) const COMMAND: Command = Command {
     name: "runs",
     about: "List your runs, live and ended",
     groups: &[],
+    refuses: &[],
     arguments: |command| {
         command.arg(Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print one JSON object"))
     },

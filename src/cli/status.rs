@@ -30,6 +30,7 @@ pub(super) const COMMAND: Command = Command {
         Group::Identity,
         Group::Files,
     ],
+    refuses: &[],
     arguments: |command| {
         let json = Arg::new("json").long("json").action(ArgAction::SetTrue);
         let watch = Arg::new("watch").long("watch").value_name("T").allow_negative_numbers(true);

@@ -139,3 +139,21 @@ fn every_link_leads_to_a_file() {
         }
     }
 }
+
+#[test]
+fn help_lists_no_flag_that_its_command_refuses() {
+    let home = Home::new();
+    // No process has this pid: it is past the kernel's highest.
+    for (command, given, last) in [
+        ("run", "--pid=99999999", "true"),
+        ("inspect", "--pid=99999999", "99999999"),
+        ("inspect", "--trace-allocations", "99999999"),
+        ("inspect", "--profile-on-stop", "99999999"),
+    ] {
+        let flag = given.split('=').next().unwrap();
+        let refused = home.run(&[command, given, last]);
+        assert!(refused.stderr.contains(&format!("takes no {flag}")), "{refused:?}");
+        let help = home.run(&[command, "--help"]).stdout;
+        assert!(help.contains("--interval") && !help.contains(flag), "{help}");
+    }
+}
