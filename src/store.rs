@@ -202,7 +202,12 @@ impl Store {
 
     /// The series that no other has replaced.
     pub fn current(&self) -> impl Iterator<Item = &Series> {
-        self.series.iter().filter(|series| series.has_figures() && !self.is_replaced(series))
+        self.series.iter().filter(|series| series.has_figures() && !self.is_past(series))
+    }
+
+    /// Whether another series has its place: a later session's, or for a launcher those of its ranks.
+    pub fn is_past(&self, series: &Series) -> bool {
+        self.is_replaced(series) || self.is_launcher(series) && self.has_stopped(series)
     }
 
     /// Whether a later session of the same job has taken its place, or it [`Self::is_covered`].

@@ -80,7 +80,7 @@ impl SeriesList {
         let series = tracked.store.series(id);
         if !self.in_order.contains(&id) {
             self.pick_job(None);
-            let is_past = tracked.store.is_replaced(series) || tracked.is_of_an_ended_run(&series.origin);
+            let is_past = tracked.store.is_past(series) || tracked.is_of_an_ended_run(&series.origin);
             self.pick_session(is_past.then(|| series.origin.session.clone()));
         }
         self.chosen = Some(id);

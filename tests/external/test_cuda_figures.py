@@ -245,3 +245,9 @@ def test_torchrun_in_a_batch_script_is_one_job_of_two_ranks(cuda, monkeypatch):
     assert [limit["pool"] for limit in report["limits"]] == ["host", "shm"]
     text = cuda.text()
     assert "2 ranks" in text and text.count(" shm ") == 1
+    # The launcher's figures end when the ranks' begin, and would pass for the job's.
+    status = [cuda.binary, "status", "--follow", "sink"]
+    assert json.loads(subprocess.check_output([*status, "--json"]))["tree"] is None
+    assert "4242" not in subprocess.check_output(status, text=True)
+    with Terminal([cuda.binary, "--follow", "sink"], (160, 48)) as screen:
+        assert screen.wait_for(r"cuda:1[\s\S]*/dev/shm", 30) and "job RAM" not in screen.text()
