@@ -22,11 +22,16 @@ pub fn what_to_run(evidence: &Evidence) -> Option<String> {
              its tensors, its cache and other processes."
                 .to_owned()
         }
-        Topic::DeviceFull if !has_allocator => format!(
-            "The {} includes cache. To see live tensors, {}.",
-            evidence.sample?.used?,
-            if is_under_run { "follow the sink of the job's own tracker" } else { "use `stormlog-tui run`" },
-        ),
+        Topic::DeviceFull if !has_allocator => {
+            let way = if is_under_run {
+                "To see live tensors, follow the sink of the job's own tracker."
+            } else if evidence.series.origin.is_import() {
+                "To see live tensors, use `stormlog-tui run`."
+            } else {
+                "`stormlog-tui inspect PID` shows live tensors."
+            };
+            format!("The {} includes cache. {way}", evidence.sample?.used?)
+        }
         Topic::DeviceFull | Topic::Fragmented | Topic::Outside => {
             "Start the job with `stormlog-tui run --trace-allocations` to see which lines hold the memory."
                 .to_owned()
