@@ -40,7 +40,9 @@ fn the_demo_uses_only_typed_sinks_and_hooks() {
     // The webhook shows when an alert has been given out.
     let words = ["--demo", "--webhook", &webhook];
     let mut screen = Pty::spawn(&home.command(&words), (120, 30));
-    let mut recorder = Recorder::start(&home, &[&words[..], &["--sink", "typed"]].concat());
+    // Under the config's small limit the demo's history would take a thousand segments.
+    let typed = ["--sink", "typed", "--sink-max", "1GiB"];
+    let mut recorder = Recorder::start(&home, &[&words[..], &typed].concat());
     let mut ooms = 0;
     wait_for("both to run out of memory", || {
         screen.text();
@@ -48,7 +50,8 @@ fn the_demo_uses_only_typed_sinks_and_hooks() {
         (ooms >= 2).then_some(())
     });
     screen.send("q");
-    assert!(screen.wait_exit().success() && recorder.stop() == Some(0));
+    assert_eq!(screen.wait_exit().code(), Some(0), "{}", screen.text());
+    assert_eq!(recorder.stop(), Some(0), "{}", recorder.told());
     assert_eq!(objects(&home.path("paged")).len(), 0);
     assert!(contents(&home.path("mine")) == before);
     wait_for_records(&home.path("typed"), 1);
