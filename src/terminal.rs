@@ -98,7 +98,7 @@ async fn serve(session: &Arc<TrackerSession>, settings: &Settings) -> io::Result
         // A frame that cannot be written means that the terminal is gone, which is an ordinary end.
         let Ok((bytes, cells)) = terminal.draw() else { return Ok(()) };
         pace.sent(Now::read().steady, bytes, cells);
-        due = None;
+        due = terminal.screen.has_unsent().then(|| Instant::now() + RETRY);
         clock.reset();
     }
 }

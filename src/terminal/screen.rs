@@ -41,7 +41,10 @@ pub struct Screen {
     mouse: bool,
     shown: Buffer,
     next: Buffer,
+    /// Frames that the terminal has not been sent yet.
     bytes: Vec<u8>,
+    /// The bells and titles of alerts, which go with the next frame.
+    announcements: String,
 }
 
 impl Screen {
@@ -60,8 +63,8 @@ impl Screen {
         }));
         super::restore::on_fatal_signals(leave_in_a_handler);
         let out = io::stdout().as_fd().try_clone_to_owned()?.into();
-        let mut screen =
-            Self { out, mouse, shown: Buffer::default(), next: Buffer::default(), bytes: Vec::new() };
+        let (shown, next, bytes, announcements) = Default::default();
+        let mut screen = Self { out, mouse, shown, next, bytes, announcements };
         screen.resume()?;
         Ok(screen)
     }
@@ -100,7 +103,6 @@ impl Screen {
         }
         let size = rustix::termios::tcgetwinsize(&self.out)?;
         let area = Rect::new(0, 0, size.ws_col.min(LARGEST.0), size.ws_row.min(LARGEST.1));
-        self.bytes.clear();
         if area != self.shown.area {
             (self.shown, self.next) = (Buffer::empty(area), Buffer::empty(area));
             self.bytes.extend(CLEAR.as_bytes());
@@ -113,16 +115,27 @@ impl Screen {
         }
         drop(changes);
         std::mem::swap(&mut self.shown, &mut self.next);
+        // The terminal may have stopped during the painting, and a write would then hold up the keys.
+        if self.is_behind() {
+            return Ok((0, area.area()));
+        }
+        let frame = self.bytes.len();
+        if !self.announcements.is_empty() && !TITLED.swap(true, Ordering::SeqCst) {
+            self.bytes.extend(SAVE_TITLE.as_bytes());
+        }
+        self.bytes.extend(std::mem::take(&mut self.announcements).as_bytes());
         self.out.write_all(&self.bytes)?;
-        Ok((self.bytes.len(), area.area()))
+        self.bytes.clear();
+        Ok((frame, area.area()))
+    }
+
+    pub fn has_unsent(&self) -> bool {
+        !self.bytes.is_empty() || !self.announcements.is_empty()
     }
 
     /// Rings, sets the window's title and asks for a desktop notification.
     pub fn announce(&mut self, alert: &Alert) {
-        let save = if TITLED.swap(true, Ordering::SeqCst) { "" } else { SAVE_TITLE };
-        let sequences = announcement(alert, std::env::var_os("TMUX").is_some());
-        // If the terminal is gone, the next frame finds out.
-        self.out.write_all([save, &sequences].concat().as_bytes()).ok();
+        self.announcements += &announcement(alert, std::env::var_os("TMUX").is_some());
     }
 }
 

@@ -72,10 +72,18 @@ fn a_signal_that_kills_it_restores_the_terminal_first() {
 #[test]
 fn frames_are_dropped_while_the_terminal_takes_none_and_keys_still_work() {
     let home = Home::new();
-    let mut pty = Pty::spawn(&home.command(&["--demo"]), (160, 48));
+    let hook = "grep -q '\"oom\"' && touch alerted";
+    let mut pty = Pty::spawn(&home.command(&["--demo", "--on-alert", hook]), (160, 48));
     pty.wait_for("DEMO");
-    // As Ctrl-S does on a terminal with flow control.
-    pty.hold_output(true);
+    // As Ctrl-S does on a terminal with flow control. A frame that has begun is written to its end.
+    wait_for("a stop between two frames", || {
+        pty.hold_output(true);
+        pty.text();
+        let is_between = pty.raw.ends_with(b"\x1b[59m\x1b[0m");
+        pty.hold_output(is_between);
+        is_between.then_some(())
+    });
+    wait_for("an alert", || home.path("alerted").exists().then_some(()));
     for _ in 0..100 {
         pty.send("21");
         std::thread::sleep(Duration::from_millis(2));
@@ -87,6 +95,7 @@ fn frames_are_dropped_while_the_terminal_takes_none_and_keys_still_work() {
     let before = pty.raw.len();
     pty.hold_output(false);
     pty.wait_for("exported");
+    assert!(String::from_utf8_lossy(&pty.raw).contains("]9;stormlog-tui critical: rank 3 ran out"));
     assert!(pty.raw.len() - before < 60_000, "{} bytes", pty.raw.len() - before);
 }
 
