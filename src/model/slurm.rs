@@ -115,7 +115,10 @@ impl SlurmAnswer {
     pub fn merged(self, later: Self) -> Self {
         let weight = |it: &Self| (it.is_over, it.ending.stop().is_some(), it.is_in_queue);
         let (kept, other) = if weight(&later) >= weight(&self) { (later, self) } else { (self, later) };
-        Self { stopped_at: kept.stopped_at.or(other.stopped_at), ..kept }
+        // The database has a job as failed if the SIGTERM of its grace time ended it.
+        let was_preempted = (kept.ending, other.ending) == (JobEnding::Failed, JobEnding::Preempted);
+        let ending = if was_preempted { other.ending } else { kept.ending };
+        Self { ending, stopped_at: kept.stopped_at.or(other.stopped_at), ..kept }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::Read;
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::mpsc;
@@ -25,7 +26,7 @@ pub struct JobRecord {
     reason: String,
     /// The database does not say.
     restarts: Option<u32>,
-    was_preempted: bool,
+    preempted: Option<Timestamp>,
     has_step_oom: bool,
     began: Option<Timestamp>,
     ended: Option<Timestamp>,
@@ -38,8 +39,12 @@ impl JobRecord {
     /// `None` if it is of another job with the same id, as on another cluster.
     pub fn answer(&self, job: &SlurmJob, began: Timestamp, inside: Option<Timestamp>) -> Option<SlurmAnswer> {
         let is_ending = self.state == "COMPLETING";
+        let preempted = self.preempted.filter(|time| Some(*time) >= self.began);
         let ending = match self.state.as_str() {
             "COMPLETED" | "FAILED" if self.has_step_oom => JobEnding::Oom,
+            // With a grace time the job gets SIGTERM while it still runs, and fails if that ends it.
+            "RUNNING" if preempted.is_some() && inside.is_some() => JobEnding::Preempted,
+            "FAILED" if preempted.is_some() => JobEnding::Preempted,
             "COMPLETED" => JobEnding::Completed,
             "FAILED" | "BOOT_FAIL" => JobEnding::Failed,
             "OUT_OF_MEMORY" => JobEnding::Oom,
@@ -49,7 +54,7 @@ impl JobRecord {
             "NODE_FAIL" => JobEnding::NodeFailure,
             // This state hides the one that the job will end in.
             _ if is_ending && self.reason == "TimeLimit" => JobEnding::Timeout,
-            _ if is_ending && self.was_preempted => JobEnding::Preempted,
+            _ if is_ending && preempted.is_some() => JobEnding::Preempted,
             _ if is_ending && inside.is_some() => JobEnding::Cancelled,
             _ => JobEnding::Running,
         };
@@ -68,7 +73,7 @@ impl JobRecord {
         Some(SlurmAnswer {
             ending,
             is_over: !is_in_queue && !is_ending,
-            stopped_at: ending.stop().and(self.ended.or(inside)),
+            stopped_at: ending.stop().and(preempted.or(self.ended).or(inside)),
             is_in_queue: is_in_queue && inside.is_none(),
         })
     }
@@ -112,6 +117,14 @@ pub fn step_memory(job: &SlurmJob) -> Option<Bytes> {
 }
 
 fn output(program: &str, arguments: &[&str], deadline: Instant) -> Option<String> {
+    // When Slurm ends a step it sends SIGTERM to every process there, and so to this command too.
+    let mut attempts = std::iter::from_fn(|| attempt(program, arguments, deadline));
+    let (bytes, _) = attempts.find(|(_, signal)| *signal != Some(libc::SIGTERM))?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// What the command printed, and the signal that ended it.
+fn attempt(program: &str, arguments: &[&str], deadline: Instant) -> Option<(Vec<u8>, Option<i32>)> {
     let timeout = deadline.checked_duration_since(Instant::now())?;
     let mut command = detached::command(program);
     command.args(arguments).env("SLURM_TIME_FORMAT", "%s");
@@ -123,8 +136,8 @@ fn output(program: &str, arguments: &[&str], deadline: Instant) -> Option<String
     };
     std::thread::Builder::new().spawn(read).ok();
     let bytes = answer.recv_timeout(timeout);
-    detached::kill(&mut child);
-    Some(String::from_utf8_lossy(&bytes.ok()?.ok()?).into_owned())
+    let status = detached::kill(&mut child);
+    Some((bytes.ok()?.ok()?, status.and_then(|status| status.signal())))
 }
 
 fn time(seconds: &str) -> Option<Timestamp> {
@@ -140,7 +153,7 @@ fn read_scontrol(text: &str) -> HashMap<String, JobRecord> {
             state: field("JobState=")?.to_owned(),
             reason: field("Reason=").unwrap_or_default().to_owned(),
             restarts: field("Restarts=").and_then(|count| count.parse().ok()),
-            was_preempted: field("PreemptTime=").and_then(time).is_some(),
+            preempted: field("PreemptTime=").and_then(time),
             has_step_oom: false,
             began: field("StartTime=").and_then(time),
             ended: field("EndTime=").and_then(time),
@@ -195,6 +208,28 @@ mod tests {
         for another_day in [-86_400, 86_400] {
             assert_eq!(ending(&records, "3", Timestamp(BEGAN.0 + another_day * 1_000_000_000)), None);
         }
+    }
+
+    #[test]
+    fn a_preemption_that_the_recorder_saw_outlasts_the_database_s_failed() {
+        let text = "JobId=6 JobName=a\n JobState=RUNNING StartTime=1798680647 EndTime=1798681050 \
+            PreemptTime=1798680650\n";
+        let (job, signalled) = (SlurmJob::default(), Timestamp(BEGAN.0 + 3_000_000_000));
+        let inside = read_scontrol(text)["6"].answer(&job, BEGAN, Some(signalled)).unwrap();
+        let later = read_sacct("6|FAILED|1798680647|1798680651\n")["6"].answer(&job, BEGAN, None).unwrap();
+        for merged in [inside.merged(later), later.merged(inside)] {
+            assert!(merged.ending == Preempted && merged.is_over && merged.explains(signalled));
+        }
+        assert_eq!(ending(&read_scontrol(text), "6", BEGAN), Some(JobEnding::Running));
+    }
+
+    #[test]
+    fn a_command_that_sigterm_ends_is_run_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let script = "[ -e $0/ran ] && echo whole && exit; touch $0/ran; echo part; kill $$";
+        let arguments = ["-c", script, folder.path().to_str().unwrap()];
+        let answer = output("sh", &arguments, Instant::now() + Duration::from_mins(1));
+        assert_eq!(answer.as_deref(), Some("whole\n"));
     }
 
     #[test]

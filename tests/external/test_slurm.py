@@ -330,13 +330,15 @@ def test_a_setting_turns_the_warning_off_under_slurm_and_on_elsewhere(slurm, slo
     assert "leak" in kinds(slurm.report(f"job:{slow['off']}"), "warning")
 
 
-def test_a_preempted_job_is_no_risk(slurm, slow):
+@pytest.mark.parametrize("grace", [400, 0])
+def test_a_preempted_job_is_no_risk(slurm, slow, grace):
     # The urgent job takes the whole node.
     for job in slow.values():
         slurm.wait(job)
+    slurm.output("scontrol", "update", "partition=main", f"GraceTime={grace}")
     job = slurm.submit(f"srun {RUN} -- python3 hold.py 20 600", "--mem=400M")
     slurm.wait_until_ready(job)
-    slurm.submit("true", "--partition=urgent", "--ntasks=64", "--mem=100M")
+    slurm.wait(slurm.submit("true", "--partition=urgent", "--ntasks=64", "--mem=100M"))
     assert_stopped(slurm, job, "cancelled", "was pre-empted")
     assert the_job(slurm.report(f"job:{job}"))["ending"] == "preempted"
 
