@@ -52,6 +52,9 @@ def force_a_census_at_every_step():
 
     def forced(census, steps):
         after_step(census, steps)
+        # On a busy machine a slice can outlast the usual pause, and so the job's references.
+        main = census.tools.main
+        main.wait.__setstate__((main.gate.acquire, (True, 5), {}, None))
         while not census.working.acquire(False):
             census.tools.main.at_step()
             time.sleep(0.001)

@@ -39,8 +39,8 @@ class _MainThread:
         self.then: Any = partial(int)
         hooks = zip(iter(sys.gettrace, ...), iter(sys.getprofile, ...))
         arrive = map(arrivals.put, hooks).__next__
-        wait = partial(self.gate.acquire, True, self.LONGEST_PAUSE)
-        calls: Any = (arrive, wait, self.then, self.requested.clear)
+        self.wait: Any = partial(self.gate.acquire, True, self.LONGEST_PAUSE)
+        calls: Any = (arrive, self.wait, self.then, self.requested.clear)
         always_false = map(callable, zip(*(iter(call, ...) for call in calls)))
         # Unlike a ctypes callback, `PyObject_IsTrue` lets Ctrl-C pass.
         self.stop = type("Stop", (), {"__bool__": always_false.__next__})()
@@ -55,7 +55,7 @@ class _MainThread:
         if self.wants_step:
             self.wants_step = False
             self.arrivals.put(None)
-            if self.gate.acquire(True, self.LONGEST_PAUSE):
+            if self.wait():
                 self.gate.release()
 
     def pause(self, step_within: float, wait: float) -> None:
