@@ -76,7 +76,10 @@ fn each_of_eight_cards_has_a_row_with_its_process_at_80_by_24() {
             "{index}:\n{screen}"
         );
     }
-    assert!(["use `stormlog-tui run`", "61°C", "540 W"].iter().all(|part| screen.contains(part)), "{screen}");
+    assert!(
+        ["`stormlog-tui inspect PID`", "61°C", "540 W"].iter().all(|part| screen.contains(part)),
+        "{screen}"
+    );
 }
 
 #[test]
