@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::clock::duration;
-use crate::model::{Bytes, PhaseFigures, PhaseMark, Timestamp, step_part};
+use crate::model::{Bytes, PhaseFigures, PhaseMark, Timestamp, is_step, step_part};
 
 /// Names that hold a step number would grow without end. Later ones count as no phase.
 pub const MAX_PHASES: usize = 64;
@@ -231,9 +231,15 @@ impl PhaseHistory {
 
     fn enter(&mut self, mark: &PhaseMark, at: f64, elapsed: f64, stamp: (Timestamp, u32)) -> Option<f64> {
         let index = self.find_or_add(&mark.path);
-        let since = at - std::mem::replace(&mut self.phases[index].entered_at, at);
+        // The first group of steps follows on the single steps before it.
+        let has_stepped = |phase: &PhaseStats| phase.count > 0 && phase.path.as_deref().is_some_and(is_step);
+        let is_new_step = self.phases[index].count == 0 && is_step(&mark.path);
+        let before =
+            if is_new_step { self.phases.iter().position(has_stepped).unwrap_or(index) } else { index };
+        let since = at - self.phases[before].entered_at;
+        self.phases[index].entered_at = at;
         // With accumulation, a step has several passes.
-        let ends_step = self.phases[index].entered_this_step && step_part(&mark.path).is_none();
+        let ends_step = self.phases[before].entered_this_step && step_part(&mark.path).is_none();
         if ends_step {
             self.end_step(at);
         }

@@ -289,3 +289,16 @@ fn memory_that_a_killed_worker_frees_is_no_spike() {
     let killed = vec![oom(&tree.origin, 36.0, false)];
     assert_eq!(live([tree.to_its_end(50, mib), host.events(50, mib), killed]).ever_found, [FindingKind::Oom]);
 }
+
+#[test]
+fn a_few_fast_steps_end_start_up_though_no_phase_comes_twice() {
+    let script = Script::of(Memory::Tree, 24_000);
+    let mib = |second: f64| 200.0 * ramp(second, 0.0..4.0) + 5.0 * second.min(28.0);
+    let marks =
+        [("step", 28.0), ("step group", 28.02)].into_iter().zip(0..).flat_map(|((path, start), id)| {
+            let scope = phase(path, id);
+            [scope.enter(at(start), &script.origin), scope.exit(0, at(start + 0.01), &script.origin)]
+        });
+    assert_eq!(live([script.to_its_end(30, mib), marks.collect()]).found(), []);
+    assert_eq!(live([script.to_its_end(30, mib)]).found(), [(FindingKind::Leak, 0)]);
+}
