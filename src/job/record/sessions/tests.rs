@@ -24,6 +24,10 @@ fn sessions() -> JobSessions {
 
 /// One tick of the driver: two cards of 80 GiB, with 10 and 70 GiB used.
 fn tick(sessions: &mut JobSessions, second: u64) {
+    tick_with(sessions, second, [10, 70]);
+}
+
+fn tick_with(sessions: &mut JobSessions, second: u64, [first_gib, second_gib]: [u64; 2]) {
     let card = |(id, used): (i32, u64)| {
         let device =
             Device { id, backend: "cuda".into(), uuid: Some(format!("GPU-AB{id}")), ..Device::default() };
@@ -36,7 +40,11 @@ fn tick(sessions: &mut JobSessions, second: u64) {
             ..Reading::default()
         })
     };
-    sessions.note_samples(None, [(0, 10), (1, 70)].map(card).into(), Duration::from_secs(second));
+    sessions.note_samples(
+        None,
+        [(0, first_gib), (1, second_gib)].map(card).into(),
+        Duration::from_secs(second),
+    );
 }
 
 fn connect(sessions: &mut JobSessions, uuid: Option<&str>) {
@@ -124,6 +132,16 @@ fn cards_show_while_no_probe_accounts_for_the_job_and_then_stop() {
     sample(&mut sessions, 3.5, 60, 30);
     assert_eq!(kinds(&mut sessions, 4), ["stop"]);
     assert!(kinds(&mut sessions, 5).is_empty());
+}
+
+#[test]
+fn an_empty_card_is_not_that_of_a_job_whose_python_starts_late() {
+    let mut sessions = sessions();
+    for (second, used, cards) in [(3, [0, 0], &[][..]), (4, [0, 5], &[1, 1]), (5, [0, 0], &[1])] {
+        tick_with(&mut sessions, second, used);
+        let written: Vec<_> = written(&mut sessions).iter().map(|event| event.origin.device.id).collect();
+        assert_eq!(written, cards);
+    }
 }
 
 #[test]

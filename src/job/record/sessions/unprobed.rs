@@ -5,8 +5,11 @@ use std::time::Duration;
 
 use super::cards::{Cards, PROBE_DELAY};
 use super::writer::SessionWriter;
-use crate::model::Event;
+use crate::model::{Bytes, Event};
 use crate::source::Update;
+
+/// Less than any process's context on a card.
+const NEARLY_EMPTY: Bytes = Bytes::mib(64);
 
 pub struct UnprobedCards {
     pub writer: SessionWriter,
@@ -36,7 +39,10 @@ impl UnprobedCards {
         let card = event.origin.device.id;
         let no_probe = self.awaiting_probe.is_some_and(|began| now >= began + PROBE_DELAY);
         let is_joined = self.joined.iter().any(|(joined, _)| *joined == card);
-        if no_probe || cards.is_held_by_the_job(card, now) && !is_joined {
+        // A script may take long to reach its Python, and an empty card is no job's meanwhile.
+        let is_empty =
+            event.reading.used.is_some_and(|used| used < NEARLY_EMPTY) && !self.shown.contains(&card);
+        if no_probe && !is_empty || cards.is_held_by_the_job(card, now) && !is_joined {
             self.shown.insert(card);
             self.writer.adopt(event, out);
         } else if self.shown.contains(&card) {
