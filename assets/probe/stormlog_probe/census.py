@@ -7,7 +7,7 @@ import sys
 from _thread import allocate_lock
 from collections import Counter
 from functools import partial
-from time import monotonic, perf_counter, time_ns
+from time import monotonic, perf_counter, thread_time, time_ns
 
 from .arrays import _HOST, _UNSIZED
 from .descriptions import _rows
@@ -224,8 +224,12 @@ class _Census:
         if not is_stored:
             walk.is_new(id(error))
         walk.most = walk.most if is_fatal else 0
-        seconds = self.NARROW[1] if is_fatal else 2 * self.tools.main.SLICE
-        walk.was_cut |= not walk.run(perf_counter() + seconds)
+        # Processor time, since a wait for a core would leave the holder unnamed.
+        end = thread_time() + (self.NARROW[1] if is_fatal else 2 * self.tools.main.SLICE)
+        is_done = False
+        while not is_done and thread_time() < end:
+            is_done = walk.run(perf_counter() + end - thread_time())
+        walk.was_cut |= not is_done
         walk.roots.clear()
         self.levels.read(self.devices.allocated, False)
         self.report("oom", walk, {it: walk.paths.holders(it) for it in walk.paths.own}, {})
