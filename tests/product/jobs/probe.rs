@@ -146,7 +146,9 @@ stormlog_probe.start(); stormlog_probe.start()
 with stormlog_probe.phase('after'): print(traces(), threads())",
         "(3, 1)\n(0, 0)\n(3, 1) 2\n",
     );
-    let entered = job.records("phase_enter");
+    // The two connections are read side by side.
+    let mut entered = job.records("phase_enter");
+    entered.sort_by_key(|record| record["timestamp_ns"].as_i64());
     let names: Vec<_> = entered.iter().map(|record| &record["metadata"]["phase_scope"]["name"]).collect();
     assert_eq!(names, ["before", "after"]);
     assert!(job.endings("sink".as_ref()).is_empty());
