@@ -184,6 +184,7 @@ def test_figures_that_are_never_closed_are_named_beside_a_tracer_of_the_jobs_own
 )
 def test_some_jobs_of_the_exam(binary, jobs):
     exam = [sys.executable, ROOT / "benches/exam.py", "--binary", binary, "--every", "5"]
+    exam += ["--scratch", "recordings"]
     done = subprocess.run([*exam, *jobs, "--seconds", "60"], capture_output=True, text=True)
     # A wrong answer is in bold.
     assert done.returncode == 0 and "**" not in done.stdout, done.stdout + done.stderr

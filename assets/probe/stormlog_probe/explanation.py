@@ -59,11 +59,15 @@ class _Explanation:
         self.diagnosed: dict[str, Json] = {}
         # By memory, the holder of the last census, until one census has failed to find it.
         self.named: dict[str, Json] = {}
+        # By memory, what all holders had at the census before the last, and at the last.
+        self.totals: dict[str, tuple[float, float]] = {}
 
     def add(self, survey: _Survey, floors: dict[str, tuple[int, float]], at: _Point) -> None:
         for memory in survey.holders.keys() | self.holders.keys():
             tracks = self.holders.setdefault(memory, _Tracks(memory))
             tracks.add(survey.names(memory), at.time, at.steps)
+            total = survey.names(memory)[""].bytes if memory in survey.holders else 0
+            self.totals[memory] = (self.totals.get(memory, (0, 0))[1], total)
         for name, (value, time) in floors.items():
             point = _Point(time, at.steps, value)
             self.levels.setdefault(name, _Track(point, _MIB / 2)).add(point)
@@ -169,6 +173,11 @@ class _Explanation:
         if level is self.levels.get("resident"):
             found = self.without_allocations(level)
             return {**figures, **found} if found and is_due else None
+        # A holder that has only begun to grow, as after a slow start, needs three censuses.
+        before, now = self.totals.get(memory, (0, 0))
+        is_held = now - before >= (level.points[-1].size - level.points[-2].size) / 2
+        if is_held and "kept" not in self.diagnosed.get(memory, {}):
+            return None
         unsized = self.growing(_UNSIZED, survey)
         if unsized and not self.compiled.is_rising():
             track = self.holders[_UNSIZED].by_name[unsized[0].name]

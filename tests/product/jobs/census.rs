@@ -418,3 +418,20 @@ fn a_recorded_census_of_version_1_opens_and_outlasts_an_export() {
         assert!((leak["bytes_per_step"].as_f64().unwrap() / (2.0 * 144.0 * 256.0 * 4.0) - 1.0).abs() < 0.1);
     }
 }
+
+#[test]
+fn a_holder_that_follows_a_slow_start_is_not_taken_for_native_code() {
+    // The list takes over one census before the growth would be called native.
+    let job = job("import ctypes, gc, stormlog_probe
+kind, malloc = stormlog_probe._Explanation, ctypes.CDLL(None).malloc
+kind.SEARCH_SECONDS, kind.UNEXPLAINED_SECONDS, malloc.restype = 0, 0, ctypes.c_void_p
+[levels] = [it.levels for it in gc.get_objects() if type(it) is kind]
+while going() and max((len(it.points) for it in list(levels.values())), default=0) < 5:
+    ctypes.memset(malloc(1 << 19), 1, 1 << 19)
+history = []
+while going(): history.append(b'x' * (1 << 19))");
+    let _running = job.start("");
+    assert_eq!(job.wait_for_finding("leak")["holder"], "history");
+    assert!(!job.sink_text().contains("no Python object"));
+    job.write("stop", "");
+}
