@@ -184,6 +184,8 @@ def test_jax_gives_its_steps_and_what_its_arrays_allow(newest):
 import time, jax, jax.numpy as jnp, optax
 weights, adam = {"w": jnp.ones((512, 256)), "b": jnp.ones(256)}, optax.adam(0.1)
 state = adam.init(weights)
+# As JAX does itself while Flax makes a model.
+with jax.debug_nans(False): pass
 @jax.jit
 def advance(weights, state, batch):
     gradient = jax.grad(lambda it: (batch @ it["w"] + it["b"]).sum())(weights)

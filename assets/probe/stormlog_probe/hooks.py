@@ -189,6 +189,21 @@ class _Hooks:
             if place is not None and place.get_global() is None:
                 place.set_global(hook)
                 self.undo.append(lambda: place.get_global() is hook and place.set_global(None))
+                for name in ("debug_nans", "debug_infs"):
+                    outlast(_loaded("jax._src.config", name), place)
+
+        def outlast(option: Any, place: Any) -> None:
+            """A block that sets the option, as JAX's own code does, hides the hook from then on."""
+            update = option._update_thread_local_hook
+            unset = _loaded("jax._src.config", "config_ext").unset
+
+            def after_update(value: Any) -> None:
+                update(value)
+                if place.get_local() is None and place.get_global() is hook:
+                    place.set_local(unset)
+
+            option._update_thread_local_hook = after_update
+            self.undo.append(lambda: setattr(option, "_update_thread_local_hook", update))
 
         self.imports.awaited["jax._src.api"] = install
 
